@@ -1,1 +1,5 @@
-//! x
+//! What the examples, the benchmark and the test suite share.
+
+pub mod cli;
+pub mod device;
+pub mod tensors;

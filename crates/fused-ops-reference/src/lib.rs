@@ -1,1 +1,5 @@
-//! x
+//! Plain f64 loops and sorts: the oracle for the tests and the benchmark. Nothing here is shared
+//! with the code that it checks.
+
+pub mod inputs;
+pub mod sampling;

@@ -1,0 +1,57 @@
+//! The checks of a call's tensors. They run in the caller's thread, as Fusion runs an op later.
+
+use burn::tensor::{DType, Device, Tensor};
+use std::fmt::Debug;
+
+/// Names an op in its panics.
+#[derive(Clone, Copy)]
+pub(crate) struct Op(pub &'static str);
+
+impl Op {
+    #[track_caller]
+    pub fn expect(self, holds: bool, wanted: std::fmt::Arguments<'_>, found: impl Debug) {
+        assert!(holds, "{}: wanted {wanted}, found {found:?}", self.0);
+    }
+
+    #[track_caller]
+    pub fn accept<T>(self, result: Result<T, impl std::fmt::Display>) -> T {
+        match result {
+            Ok(value) => value,
+            Err(refusal) => panic!("{}: {refusal}", self.0),
+        }
+    }
+
+    /// Checks the dtype, and returns the number of rows and their width.
+    #[track_caller]
+    pub fn rows<const D: usize>(self, name: &str, tensor: &Tensor<D>) -> [usize; 2] {
+        let dtype = tensor.dtype();
+        let supported = matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
+        self.expect(supported, format_args!("{name} in f32, f16 or bf16"), dtype);
+        as_matrix(&tensor.dims())
+    }
+
+    #[track_caller]
+    pub fn same_device(self, name: &str, found: Device, wanted: &Device) {
+        let (found, wanted) = (found.without_autodiff(), wanted.clone().without_autodiff());
+        self.expect(found == wanted, format_args!("{name} on {wanted:?}"), found);
+    }
+
+    /// Checks a setting with a value for each row, or one for all.
+    #[track_caller]
+    pub fn per_row(self, name: &str, [len]: [usize; 1], rows: usize) {
+        self.expect(len == 1 || len == rows, format_args!("one {name}, or one for each of {rows} rows"), len);
+    }
+
+    /// Refuses a tensor that autodiff tracks, rather than detach it silently.
+    #[cfg(feature = "autodiff")]
+    #[track_caller]
+    pub fn untracked(self, name: &str, tracked: bool) {
+        assert!(!tracked, "{}: has no gradient, but autodiff tracks its {name}; call `detach` first", self.0);
+    }
+}
+
+/// The leading dimensions as one, and the last.
+pub(crate) fn as_matrix(dims: &[usize]) -> [usize; 2] {
+    let (&width, leading) = dims.split_last().expect("Burn tensors have a dimension");
+    [leading.iter().product(), width]
+}

@@ -1,0 +1,41 @@
+use std::fmt::Display;
+
+/// Why outside input was refused. The call that returns it has changed nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of its range, or beyond what the sampler was built for.
+    #[error("invalid {name}: wanted {wanted}, found {found}")]
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The field or argument.
+        name: &'static str,
+        /// What it may be.
+        wanted: String,
+        /// What it was.
+        found: String,
+    },
+    /// The device cannot do what was asked, or failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+/// Refuses the setting `name` unless it is `valid`.
+pub(crate) fn require(valid: bool, name: &'static str, wanted: impl Display, found: impl Display) -> Result<(), Error> {
+    if valid {
+        return Ok(());
+    }
+    Err(Error::InvalidSetting { name, wanted: wanted.to_string(), found: found.to_string() })
+}
+
+pub(crate) fn require_temperature(temperature: f32) -> Result<(), Error> {
+    require(is_temperature(temperature), "temperature", "a finite number, 0 or more", temperature)
+}
+
+pub(crate) fn is_temperature(temperature: f32) -> bool {
+    temperature.is_finite() && temperature >= 0.0
+}
+
+pub(crate) fn require_top_p(top_p: f32) -> Result<(), Error> {
+    require(top_p >= 0.0, "top_p", "0 or more", top_p)
+}

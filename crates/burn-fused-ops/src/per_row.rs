@@ -1,0 +1,82 @@
+//! Settings with a value for each row, held on the device so that a captured graph follows them.
+
+use crate::error::{Error, require_temperature, require_top_p};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+
+/// A temperature for each row, or one for all rows.
+///
+/// Values from a tensor are not read back: a negative, infinite or NaN one makes its row NaN.
+///
+/// ```
+/// # use burn::tensor::Device;
+/// # use burn_fused_ops::Temperature;
+/// assert!(Temperature::new(&[0.7, 0.0], &Device::flex()).is_ok());
+/// assert!(Temperature::new(&[-1.0], &Device::flex()).is_err());
+/// ```
+#[derive(Debug, Clone)]
+pub struct Temperature(pub(crate) Tensor<1>);
+
+impl Temperature {
+    /// Uploads `values`. 0 is greedy.
+    ///
+    /// # Errors
+    /// If a value is negative, infinite or NaN.
+    pub fn new(values: &[f32], device: &Device) -> Result<Self, Error> {
+        values.iter().copied().try_for_each(require_temperature)?;
+        Ok(Self(upload(values, device)))
+    }
+}
+
+impl From<Tensor<1>> for Temperature {
+    fn from(values: Tensor<1>) -> Self {
+        Self(to_f32(values))
+    }
+}
+
+/// A top-p for each row, or one for all rows.
+///
+/// Values from a tensor are not read back: a negative one keeps one token, and NaN is off.
+///
+/// ```
+/// # use burn::tensor::Device;
+/// # use burn_fused_ops::TopP;
+/// assert!(TopP::new(&[0.95, 1.0], &Device::flex()).is_ok());
+/// assert!(TopP::new(&[-0.1], &Device::flex()).is_err());
+/// ```
+#[derive(Debug, Clone)]
+pub struct TopP(pub(crate) Tensor<1>);
+
+impl TopP {
+    /// Uploads `values`. 1 or more is off.
+    ///
+    /// # Errors
+    /// If a value is negative or NaN.
+    pub fn new(values: &[f32], device: &Device) -> Result<Self, Error> {
+        values.iter().copied().try_for_each(require_top_p)?;
+        Ok(Self(upload(values, device)))
+    }
+}
+
+impl From<Tensor<1>> for TopP {
+    fn from(values: Tensor<1>) -> Self {
+        Self(to_f32(values))
+    }
+}
+
+fn upload(values: &[f32], device: &Device) -> Tensor<1> {
+    Tensor::from_data(TensorData::new(values.to_vec(), [values.len()]), (device, DType::F32))
+}
+
+fn to_f32(values: Tensor<1>) -> Tensor<1> {
+    if values.dtype() == DType::F32 { values } else { values.cast(DType::F32) }
+}
+
+/// Saturates, so that a huge k or slot stays huge.
+pub(crate) fn to_i32(values: Tensor<1, Int>) -> Tensor<1, Int> {
+    match values.dtype() {
+        DType::I32 => values,
+        DType::I64 => values.clamp(i32::MIN, i32::MAX).cast(DType::I32),
+        DType::U32 | DType::U64 => values.clamp_max(i32::MAX).cast(DType::I32),
+        _ => values.cast(DType::I32),
+    }
+}

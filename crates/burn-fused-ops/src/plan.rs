@@ -1,0 +1,95 @@
+use burn::tensor::Device;
+use fused_ops_kernels::{Hardware, Refusal, selection::SelectionPlan, softmax::SoftmaxPlan};
+use std::fmt;
+
+/// How an op is laid over a device. It is opaque and printable; the default is the best guess for
+/// each call's shape. Flex ignores it.
+///
+/// A plan never changes what the mask keeps or the sampler draws. It may change the last bits of
+/// a softmax.
+///
+/// ```
+/// # use burn_fused_ops::Plan;
+/// assert_eq!(Plan::with_cube_dim(256).to_string(), "best guess at cube_dim=256");
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Plan(Choice);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+enum Choice {
+    #[default]
+    Guess,
+    CubeDim(u32),
+    Softmax(SoftmaxPlan),
+    Selection(SelectionPlan),
+}
+
+impl Plan {
+    /// The best guess whose cubes have `units` units. A GPU takes any number up to 256, and whole
+    /// planes up to 1,024.
+    pub fn with_cube_dim(units: u32) -> Self {
+        Self(Choice::CubeDim(units))
+    }
+
+    /// The plans worth timing for a softmax of `[rows, width]`, best guess first.
+    pub fn for_softmax(shape: [usize; 2], device: &Device) -> Vec<Self> {
+        Self::listed(device, |hardware| SoftmaxPlan::legal(hardware, shape), Choice::Softmax)
+    }
+
+    /// The plans worth timing for the mask or the sampler on `[rows, vocab]`, best guess first.
+    pub fn for_sampling(shape: [usize; 2], device: &Device) -> Vec<Self> {
+        Self::listed(device, |hardware| SelectionPlan::legal(hardware, shape), Choice::Selection)
+    }
+
+    pub(crate) fn softmax(self, hardware: &Hardware, shape @ [rows, width]: [usize; 2]) -> Result<SoftmaxPlan, Refusal> {
+        hardware.addresses(rows * width)?;
+        match self.0 {
+            Choice::Softmax(plan) => plan.validated(hardware, width),
+            _ => SoftmaxPlan::best(hardware, shape, self.cube_dim()?),
+        }
+    }
+
+    pub(crate) fn selection(self, hardware: &Hardware, shape @ [rows, vocab]: [usize; 2]) -> Result<SelectionPlan, Refusal> {
+        hardware.addresses(rows * vocab)?;
+        match self.0 {
+            Choice::Selection(plan) => plan.validated(hardware, vocab),
+            _ => SelectionPlan::best(hardware, shape, self.cube_dim()?),
+        }
+    }
+
+    fn cube_dim(self) -> Result<Option<u32>, Refusal> {
+        match self.0 {
+            Choice::Guess => Ok(None),
+            Choice::CubeDim(units) => Ok(Some(units)),
+            _ => Err(Refusal::ForeignPlan(self.to_string())),
+        }
+    }
+
+    fn listed<P>(device: &Device, legal: impl Fn(&Hardware) -> Vec<P>, choice: fn(P) -> Choice) -> Vec<Self> {
+        match hardware(device) {
+            Some(hardware) => legal(&hardware).into_iter().map(choice).map(Self).collect(),
+            None => vec![Self::default()],
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Choice::Guess => f.write_str("best guess"),
+            Choice::CubeDim(units) => write!(f, "best guess at cube_dim={units}"),
+            Choice::Softmax(plan) => plan.fmt(f),
+            Choice::Selection(plan) => plan.fmt(f),
+        }
+    }
+}
+
+/// The properties of a device that runs kernels.
+pub(crate) fn hardware(device: &Device) -> Option<Hardware> {
+    match device.clone().without_autodiff().as_dispatch() {
+        #[cfg(feature = "kernels")]
+        burn::backend::DispatchDevice::Cube(cube) => Some(Hardware::of(&cube.client())),
+        #[allow(unreachable_patterns, reason = "the other variants depend on Burn's features")]
+        _ => None,
+    }
+}

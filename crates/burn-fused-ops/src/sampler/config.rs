@@ -1,0 +1,104 @@
+use crate::{
+    Plan,
+    error::{Error, require},
+    setters::setters,
+};
+use fused_ops_kernels::{
+    sampler::{Layout, MAX_TOP_N},
+    selection::MAX_VOCAB,
+};
+
+/// Each of a request's biases and history tokens takes a unit in one launch.
+const MAX_ENTRIES: usize = 1 << 20;
+/// All slots together, in 32-bit words: 4 GiB.
+const MAX_STATE_WORDS: usize = 1 << 30;
+
+/// A sampler's stages and capacities. Its launches depend on these alone, never on its requests,
+/// so a captured graph serves later requests too. A stage that is off costs nothing.
+///
+/// ```
+/// # use burn_fused_ops::{LogprobSource, SamplerConfig};
+/// let config = SamplerConfig::new(151_936, 64)
+///     .with_history(4096)
+///     .with_logprobs(LogprobSource::Unmodified)
+///     .with_top_n(5);
+/// assert_eq!(config.slots, 64);
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct SamplerConfig {
+    /// The width of the logits, from 1 to 4,194,304.
+    pub vocab: usize,
+    /// How many requests it holds at once.
+    pub slots: usize,
+    /// Whether requests may use min-p, top-k and top-p. On by default; off saves a launch.
+    pub truncation: bool,
+    /// How many tokens of prompt and output a slot remembers, up to 1,048,576. Penalties need
+    /// this. A full history forgets its oldest token to take each new one. 0 by default.
+    pub history: usize,
+    /// How many tokens a request may bias, up to 1,048,576. 0 by default.
+    pub bias_entries: usize,
+    /// Whether each step gives logprobs, and of what.
+    pub logprobs: Option<LogprobSource>,
+    /// How many of the best tokens those logprobs list, up to 256. 0 by default.
+    pub top_n: usize,
+    /// Reads the logits back and samples on the host, as Flex always does. Such a step cannot be
+    /// captured, and draws other tokens than the device does, from the same distribution.
+    pub on_host: bool,
+    /// How the work is laid over the device. The tokens are the same for every plan.
+    pub plan: Plan,
+}
+
+/// The distribution that logprobs describe.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogprobSource {
+    /// The softmax of the logits as the model gave them.
+    #[default]
+    Unmodified,
+    /// The one that the token was drawn from.
+    Final,
+}
+
+impl SamplerConfig {
+    /// A sampler with temperature, min-p, top-k, top-p and grammar masks.
+    pub fn new(vocab: usize, slots: usize) -> Self {
+        Self {
+            vocab,
+            slots,
+            truncation: true,
+            history: 0,
+            bias_entries: 0,
+            logprobs: None,
+            top_n: 0,
+            on_host: false,
+            plan: Plan::default(),
+        }
+    }
+
+    setters!(
+        with_truncation: truncation = bool,
+        with_history: history = usize,
+        with_bias_entries: bias_entries = usize,
+        with_logprobs: logprobs[some] = LogprobSource,
+        with_top_n: top_n = usize,
+        with_on_host: on_host = bool,
+        with_plan: plan = Plan,
+    );
+
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        let within = |name: &'static str, found: usize, least: usize, most: usize| {
+            require((least..=most).contains(&found), name, format_args!("{least} to {most}"), found)
+        };
+        within("vocab", self.vocab, 1, MAX_VOCAB)?;
+        within("history", self.history, 0, MAX_ENTRIES)?;
+        within("bias_entries", self.bias_entries, 0, MAX_ENTRIES)?;
+        within("slots", self.slots, 1, MAX_STATE_WORDS / self.layout().slot_words())?;
+        within("top_n", self.top_n, 0, MAX_TOP_N)?;
+        require(self.top_n == 0 || self.logprobs.is_some(), "top_n", "0 while `logprobs` is off", self.top_n)
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        Layout { vocab: self.vocab, slots: self.slots, biases: self.bias_entries, history: self.history }
+    }
+}

@@ -1,0 +1,96 @@
+//! The sampler's slots on a device that runs kernels.
+
+use super::{
+    Batch, Distribution, Logprobs, Sampled, SamplerConfig,
+    batch::{SAMPLER, ints},
+    ops::{Inputs, Optional, Reported, SamplerOps},
+};
+use crate::Error;
+use burn::{
+    backend::Dispatch,
+    tensor::{Device, Int, StreamId, Tensor},
+};
+use fused_ops_kernels::{
+    Hardware,
+    sampler::{Progress, Settings},
+};
+
+#[derive(Debug)]
+pub(super) struct DeviceSlots {
+    config: SamplerConfig,
+    hardware: Hardware,
+    state: Tensor<1, Int>,
+    /// Where the state was last written.
+    stream: StreamId,
+}
+
+impl DeviceSlots {
+    pub fn new(config: SamplerConfig, hardware: Hardware, settings: &Settings, device: &Device) -> Result<Self, Error> {
+        let plan = config.plan.selection(&hardware, [1, config.vocab]);
+        plan.map_err(|refusal| Error::Device(format!("the device cannot run this sampler: {refusal}")))?;
+        let slot = config.layout().encode(settings, &Progress::default());
+        let state = upload(slot.repeat(config.slots), device);
+        Ok(Self { config, hardware, state, stream: StreamId::current() })
+    }
+
+    pub fn load(&mut self, slot: usize, settings: &Settings, progress: &Progress) {
+        let words = upload(self.config.layout().encode(settings, progress), &self.state.device());
+        let state = Dispatch::load_slot(self.claim().into_dispatch(), words.into_dispatch(), slot, self.config);
+        self.state = Tensor::from_dispatch(state);
+    }
+
+    pub fn progress(&mut self, slot: usize) -> Result<Progress, Error> {
+        let layout = self.config.layout();
+        let words = self.claim().narrow(0, slot * layout.slot_words(), layout.slot_words());
+        let words = words.try_into_data().map_err(|error| Error::Device(error.to_string()))?;
+        Ok(layout.decode(&bytemuck::pod_collect_to_vec(words.as_bytes())))
+    }
+
+    #[track_caller]
+    pub fn sample(&mut self, batch: Batch) -> Sampled {
+        let drawn = Dispatch::draw(self.inputs(batch), self.config);
+        self.state = Tensor::from_dispatch(drawn.state);
+        let logprobs = match drawn.logprobs {
+            Reported::None => None,
+            Reported::Some(token, top_tokens, top) => Some(Logprobs {
+                token: Tensor::from_dispatch(token),
+                top_tokens: Tensor::from_dispatch(top_tokens),
+                top: Tensor::from_dispatch(top),
+            }),
+        };
+        Sampled { tokens: Tensor::from_dispatch(drawn.tokens), flagged: Tensor::from_dispatch(drawn.flagged), logprobs }
+    }
+
+    #[track_caller]
+    pub fn distribution(&mut self, batch: Batch, log: bool) -> Distribution {
+        let (state, values, flagged) = Dispatch::distribution(self.inputs(batch), self.config, log);
+        self.state = Tensor::from_dispatch(state);
+        Distribution { values: Tensor::from_dispatch(values), flagged: Tensor::from_dispatch(flagged) }
+    }
+
+    #[track_caller]
+    fn inputs(&mut self, Batch { logits, slots, grammar }: Batch) -> Inputs<Dispatch> {
+        SAMPLER.accept(self.config.plan.selection(&self.hardware, logits.dims()));
+        Inputs {
+            logits: logits.into_dispatch(),
+            state: self.claim().into_dispatch(),
+            slots: slots.map_or(Optional::None, |slots| Optional::Some(slots.into_dispatch())),
+            grammar: grammar.map_or(Optional::None, |words| Optional::Some(words.into_dispatch())),
+        }
+    }
+
+    /// The state, for the current thread's stream. CubeCL orders a buffer's uses only after the
+    /// stream that allocated it, so a move between threads waits for the last writer.
+    fn claim(&mut self) -> Tensor<1, Int> {
+        let last = std::mem::replace(&mut self.stream, StreamId::current());
+        if last != self.stream {
+            SAMPLER.accept(last.executes(|| self.state.device().sync()));
+        }
+        self.state.clone()
+    }
+}
+
+fn upload(words: Vec<u32>, device: &Device) -> Tensor<1, Int> {
+    let len = words.len();
+    ints(bytemuck::cast_vec(words), [len], device)
+}

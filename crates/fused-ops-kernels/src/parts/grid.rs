@@ -1,0 +1,23 @@
+//! A grid with some cubes for each row. `CUBE_POS_X` numbers the cubes of a row.
+
+use cubecl::prelude::*;
+
+/// The longest side that every runtime accepts.
+const MAX_SIDE: usize = 65_535;
+
+/// May hold a few rows too many, so kernels compare [`grid_row`] with the row count.
+pub fn row_grid(rows: usize, cubes_per_row: usize) -> CubeCount {
+    let layers = rows.div_ceil(MAX_SIDE);
+    CubeCount::Static(cubes_per_row as u32, rows.div_ceil(layers) as u32, layers as u32)
+}
+
+#[cube]
+pub fn grid_row() -> usize {
+    (CUBE_POS_Z * CUBE_COUNT_Y + CUBE_POS_Y) as usize
+}
+
+/// A unit's place among all the units of its row.
+#[cube]
+pub fn row_unit() -> u32 {
+    CUBE_POS_X * CUBE_DIM + UNIT_POS
+}

@@ -1,0 +1,5 @@
+//! The parts that ops share.
+
+pub mod grid;
+pub mod reduce;
+pub mod weight;

@@ -1,0 +1,84 @@
+//! The reduction over a cube.
+//!
+//! Plane steps are written out at a comptime width: CubeCL's own loop over a run-time width is
+//! not unrolled, and a narrower width stays right on wider planes.
+
+use crate::Team;
+use cubecl::prelude::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Fold {
+    Sum,
+    Max,
+    Min,
+}
+
+/// Reduces a value from each unit, and gives every unit the result. The whole cube must call.
+#[derive(CubeType)]
+pub struct Reducer<T: Numeric> {
+    planes: Shared<[T]>,
+    #[cube(comptime)]
+    team: Team,
+}
+
+#[cube]
+impl<T: Numeric> Reducer<T> {
+    pub fn new(#[comptime] team: Team) -> Reducer<T> {
+        Reducer::<T> { planes: Shared::new_slice(comptime![team.planes() as usize]), team }
+    }
+
+    pub fn sum(&mut self, value: T) -> T {
+        self.fold(value, comptime![Fold::Sum])
+    }
+
+    pub fn max(&mut self, value: T) -> T {
+        self.fold(value, comptime![Fold::Max])
+    }
+
+    pub fn min(&mut self, value: T) -> T {
+        self.fold(value, comptime![Fold::Min])
+    }
+
+    fn fold(&mut self, value: T, #[comptime] fold: Fold) -> T {
+        let lanes = comptime![self.team.lanes];
+        let planes = comptime![self.team.planes()];
+        let mut total = fold_plane::<T>(value, lanes, fold);
+        if comptime![planes > 1] {
+            let lane = UNIT_POS % lanes;
+            if lane == 0 {
+                self.planes[(UNIT_POS / lanes) as usize] = total;
+            }
+            sync_cube();
+            total = select(comptime![fold == Fold::Sum].runtime(), T::from_int(0), total);
+            #[unroll(planes / lanes <= 4)]
+            for round in 0..comptime![planes.div_ceil(lanes)] {
+                let plane = round * lanes + lane;
+                if plane < planes {
+                    total = combine::<T>(total, self.planes[plane as usize], fold);
+                }
+            }
+            total = fold_plane::<T>(total, lanes, fold);
+            sync_cube();
+        }
+        total
+    }
+}
+
+#[cube]
+fn fold_plane<T: Numeric>(value: T, #[comptime] lanes: u32, #[comptime] fold: Fold) -> T {
+    let mut total = value;
+    #[unroll]
+    for step in 0..comptime![lanes.ilog2()] {
+        total = combine::<T>(total, plane_shuffle_xor(total, 1u32 << step), fold);
+    }
+    total
+}
+
+#[cube]
+fn combine<T: Numeric>(left: T, right: T, #[comptime] fold: Fold) -> T {
+    match fold {
+        Fold::Sum => left + right,
+        Fold::Max => max(left, right),
+        Fold::Min => min(left, right),
+    }
+}

@@ -1,0 +1,163 @@
+//! A slot's words, and how the host writes and reads them.
+//!
+//! A slot is a header, a bitmap of its *adjusted* tokens, and entries: the biases by id, then the
+//! history as a ring. Each adjusted token has exactly one *current* entry, which holds all that
+//! applies to it: its newest in the history, or else its bias. The scan skips adjusted tokens and
+//! reads the entries instead, so the logits are never written and no table spans the vocabulary.
+
+use super::random::stream_of;
+use std::collections::BTreeMap;
+
+pub(super) const TEMPERATURE: usize = 0;
+pub(super) const TOP_K: usize = 1;
+pub(super) const TOP_P: usize = 2;
+pub(super) const MIN_P_DEPTH: usize = 3;
+pub(super) const STREAM_LOW: usize = 4;
+pub(super) const STREAM_HIGH: usize = 5;
+pub(super) const STEP: usize = 6;
+pub(super) const BIASES: usize = 7;
+/// Whether any penalty is on. If none is, the history is recorded but has no current entries.
+pub(super) const PENALISES: usize = 8;
+/// The tokens in the ring, where its oldest is, and how many of the oldest are prompt.
+pub(super) const HELD: usize = 9;
+pub(super) const OLDEST: usize = 10;
+pub(super) const PROMPT: usize = 11;
+pub(super) const REPETITION: usize = 12;
+pub(super) const WINDOW: usize = 13;
+pub(super) const FREQUENCY: usize = 14;
+pub(super) const PRESENCE: usize = 15;
+pub(super) const HEADER_WORDS: usize = 16;
+
+pub(super) const TOKEN: usize = 0;
+/// The token's count in the output, or [`STALE`] if the entry is not current.
+pub(super) const COUNT: usize = 1;
+pub(super) const BIAS: usize = 2;
+pub(super) const ENTRY_WORDS: usize = 3;
+pub(super) const STALE: u32 = u32::MAX;
+
+/// A request's settings. The caller has checked their ranges.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs, reason = "documented on the public request")]
+pub struct Settings {
+    pub temperature: f32,
+    /// 0 is off.
+    pub top_k: u32,
+    pub top_p: f32,
+    pub min_p: f32,
+    pub seed: u64,
+    pub repetition: f32,
+    /// How many of the newest tokens the repetition penalty sees.
+    pub window: u32,
+    pub frequency: f32,
+    pub presence: f32,
+    pub bias: BTreeMap<u32, f32>,
+}
+
+/// How far a request has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The number of the next draw.
+    pub step: u32,
+    /// The prompt tokens that the history holds.
+    pub prompt: Vec<u32>,
+    /// The output tokens that the history holds.
+    pub output: Vec<u32>,
+}
+
+/// The capacities of a sampler's state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Layout {
+    /// The tokens in the vocabulary.
+    pub vocab: usize,
+    /// The requests held at once.
+    pub slots: usize,
+    /// The biased tokens of a request.
+    pub biases: usize,
+    /// The tokens in a request's history.
+    pub history: usize,
+}
+
+impl Layout {
+    /// The words of one slot.
+    pub fn slot_words(&self) -> usize {
+        self.entries_start() + self.entries() * ENTRY_WORDS
+    }
+
+    /// The words of all slots.
+    pub fn words(&self) -> usize {
+        self.slots * self.slot_words()
+    }
+
+    pub(crate) fn entries(&self) -> usize {
+        self.biases + self.history
+    }
+
+    pub(super) fn entries_start(&self) -> usize {
+        HEADER_WORDS + if self.entries() == 0 { 0 } else { self.vocab.div_ceil(32) }
+    }
+
+    /// A slot's words. Ids outside the vocabulary take their place, and have no effect.
+    ///
+    /// # Panics
+    /// If the biases or the history exceed their capacity.
+    pub fn encode(&self, settings: &Settings, progress: &Progress) -> Vec<u32> {
+        let Progress { step, prompt, output } = progress;
+        let held = prompt.len() + output.len();
+        assert!(settings.bias.len() <= self.biases && held <= self.history, "a request beyond {self:?}");
+        let penalises = settings.repetition != 1.0 || settings.frequency != 0.0 || settings.presence != 0.0;
+        let stream = stream_of(settings.seed);
+        let min_p_depth = if settings.min_p > 0.0 { f64::from(settings.min_p).ln().abs() as f32 } else { -1.0 };
+
+        let mut words = vec![0; self.slot_words()];
+        for (field, word) in [
+            (TEMPERATURE, settings.temperature.to_bits()),
+            (TOP_K, settings.top_k),
+            (TOP_P, settings.top_p.to_bits()),
+            (MIN_P_DEPTH, min_p_depth.to_bits()),
+            (STREAM_LOW, stream as u32),
+            (STREAM_HIGH, (stream >> 32) as u32),
+            (STEP, *step),
+            (BIASES, settings.bias.len() as u32),
+            (PENALISES, penalises.into()),
+            (HELD, held as u32),
+            (PROMPT, prompt.len() as u32),
+            (REPETITION, settings.repetition.to_bits()),
+            (WINDOW, settings.window),
+            (FREQUENCY, settings.frequency.to_bits()),
+            (PRESENCE, settings.presence.to_bits()),
+        ] {
+            words[field] = word;
+        }
+
+        // Each token's current entry and count; later entries take over.
+        let mut current = BTreeMap::<u32, (usize, u32)>::new();
+        let biased = settings.bias.keys().zip(0..);
+        for (&token, entry) in biased.chain(prompt.iter().chain(output).zip(self.biases..)) {
+            words[self.entry(entry) + TOKEN] = token;
+            words[self.entry(entry) + COUNT] = STALE;
+            words[self.entry(entry) + BIAS] = settings.bias.get(&token).map_or(0, |bias| bias.to_bits());
+            if (token as usize) < self.vocab && (entry < self.biases || penalises) {
+                let (newest, count) = current.entry(token).or_default();
+                *newest = entry;
+                *count += u32::from(entry >= self.biases + prompt.len());
+            }
+        }
+        for (token, (entry, count)) in current {
+            words[self.entry(entry) + COUNT] = count;
+            words[HEADER_WORDS + token as usize / 32] |= 1 << (token % 32);
+        }
+        words
+    }
+
+    /// The progress in a slot's words.
+    pub fn decode(&self, words: &[u32]) -> Progress {
+        let ring = |age: usize| self.biases + (words[OLDEST] as usize + age) % self.history;
+        let mut prompt: Vec<u32> = (0..words[HELD] as usize).map(|age| words[self.entry(ring(age)) + TOKEN]).collect();
+        let output = prompt.split_off(words[PROMPT] as usize);
+        Progress { step: words[STEP], prompt, output }
+    }
+
+    fn entry(&self, entry: usize) -> usize {
+        self.entries_start() + entry * ENTRY_WORDS
+    }
+}

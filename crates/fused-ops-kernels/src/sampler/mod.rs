@@ -1,0 +1,17 @@
+//! The sampler: a selection whose settings, history and step live in slots on the device.
+
+pub(crate) mod conclude;
+pub(crate) mod slots;
+
+mod adjust;
+mod distribution;
+mod launch;
+mod layout;
+mod logprobs;
+mod random;
+
+pub use conclude::DrawBuffers;
+pub use launch::{Logprobs, SlotMap, State, Step, load_slot};
+pub use layout::{Layout, Progress, Settings};
+pub use logprobs::MAX_TOP_N;
+pub use random::random_bits;

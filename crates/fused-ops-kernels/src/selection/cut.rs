@@ -1,0 +1,94 @@
+//! What a cube learns of a row from its summaries alone.
+//!
+//! Chunk `c` lies in column `c % columns`, and a unit walks whole adjacent columns. So the units
+//! meet the chunks in one order, whatever their number.
+
+use super::{batch::*, histogram::*, rank::*, tally::*};
+use crate::parts::weight::{depth, from_bits};
+use cubecl::prelude::*;
+
+/// The cut's bins grow with the depth below the peak, from 2^-8 through 16 octaves.
+const SHALLOWEST_BITS: u32 = (127 - 8) << 23;
+const OCTAVES_BITS: u32 = 16 << 23;
+/// Walks of up to this many chunks are unrolled, so that their loads are in flight together.
+const MOST_UNROLLED: u32 = 24;
+
+impl Build {
+    pub fn columns_per_unit(&self) -> u32 {
+        self.columns.div_ceil(self.team.units)
+    }
+
+    /// The chunks that a unit walks.
+    pub fn visits(&self) -> u32 {
+        self.columns_per_unit() * self.levels
+    }
+
+    pub fn unrolls(&self) -> bool {
+        self.visits() <= MOST_UNROLLED
+    }
+}
+
+/// The chunk of this unit's visit number `visit`. It may be past the row.
+#[cube]
+pub fn visited(visit: u32, #[comptime] build: Build) -> u32 {
+    let column = UNIT_POS * comptime![build.columns_per_unit()] + visit / comptime![build.levels];
+    let chunk = visit % comptime![build.levels] * comptime![build.columns] + column;
+    select(column < comptime![build.columns], chunk, u32::MAX)
+}
+
+#[cube]
+impl<F: Float, N: Size> Batch<F, N> {
+    /// The highest key among this unit's chunks.
+    pub fn own_peak(&self, row: &Row) -> u32 {
+        let build = comptime![self.build];
+        let mut peak = EXCLUDED.runtime();
+        #[unroll(build.unrolls())]
+        for visit in 0..comptime![build.visits()] {
+            peak = max(peak, self.chunk_peak(row, visited(visit, build)));
+        }
+        peak
+    }
+
+    /// The mass of this unit's chunks, in a row that the scan weighed.
+    pub fn own_mass(&self, row: &Row, scale: Scale) -> Tally {
+        let build = comptime![self.build];
+        let mut mass = 0u64;
+        #[unroll(build.unrolls())]
+        for visit in 0..comptime![build.visits()] {
+            mass += self.chunk_mass(row, visited(visit, build), scale);
+        }
+        Tally { count: 0, mass }
+    }
+
+    /// A key such that the tokens at or above it meet `goal`, or else [`LOWEST`].
+    ///
+    /// Each column's peak is a token of the row, so a cut above which the peaks alone meet the
+    /// goal is safe. It is also close, as the best tokens seldom share a column. The whole cube
+    /// must call, with `histogram` cleared.
+    pub fn cut(&self, row: &Row, scale: Scale, goal: Tally, histogram: &mut Histogram, ledger: &mut Ledger) -> u32 {
+        let build = comptime![self.build];
+        let bin_bits = comptime![OCTAVES_BITS / build.bins];
+        #[unroll(build.unrolls())]
+        for column in 0..comptime![build.columns_per_unit()] {
+            let mut peak = EXCLUDED.runtime();
+            #[unroll(build.unrolls())]
+            for level in 0..comptime![build.levels] {
+                let chunk = visited(column * comptime![build.levels] + level, build);
+                peak = max(peak, self.chunk_peak(row, chunk));
+            }
+            let bits = u32::reinterpret(depth(value_of(peak), scale.peak));
+            let bin = (max(bits, SHALLOWEST_BITS) - SHALLOWEST_BITS) / bin_bits;
+            if bin < comptime![build.bins] {
+                let mut mass = 0u64;
+                if goal.mass != u64::MAX {
+                    mass = scale.mass(peak);
+                }
+                histogram.add(bin, Tally { count: 1, mass });
+            }
+        }
+        sync_cube();
+        let bin = histogram.locate(ledger, Tally::zero(), goal);
+        let deepest = from_bits(SHALLOWEST_BITS + (bin.index + 1) * bin_bits);
+        select(bin.inside.count > 0, key_below(scale.peak, deepest), LOWEST)
+    }
+}

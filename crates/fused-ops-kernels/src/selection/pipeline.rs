@@ -1,0 +1,148 @@
+//! The host's side of a selection: its scratch, its arguments and its launches.
+
+use super::{
+    SelectionPlan,
+    batch::{BatchLaunch, Build, GrammarLaunch},
+    chunk::{RUN, dense_chunks},
+    decide::decide,
+    scan::scan,
+    scratch::row_words,
+    settle::settle,
+};
+use crate::{
+    Hardware, PerRow, Refusal, Rows,
+    parts::grid::row_grid,
+    rows::whole_buffer,
+    sampler::{SlotMap, conclude::DrawBuffers},
+};
+use cubecl::{prelude::*, server::Handle};
+
+/// As many as the largest cube has units.
+const MAX_COLUMNS: usize = 1024;
+
+/// Where the rows' settings come from, and what is wanted of them.
+#[derive(Clone, Copy, Default)]
+pub struct Task<'a> {
+    pub top_k: Option<&'a PerRow>,
+    pub top_p: Option<&'a PerRow>,
+    pub slots: Option<SlotMap<'a>>,
+    pub grammar: Option<&'a Rows>,
+    /// Rows of the logits' shape that a later launch writes, with the same vectors.
+    pub output: Option<&'a Rows>,
+    pub truncates: bool,
+    pub draws: bool,
+    pub describes: bool,
+}
+
+pub struct Pipeline<'a> {
+    pub client: &'a Client,
+    pub logits: &'a Rows,
+    pub addresses: AddressType,
+    pub vector: usize,
+    pub dense_chunks: usize,
+    pub most_chunks: usize,
+    plan: SelectionPlan,
+    task: Task<'a>,
+    build: Build,
+    scratch: Handle,
+    scratch_stride: usize,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(client: &'a Client, plan: SelectionPlan, logits: &'a Rows, task: Task<'a>) -> Result<Self, Refusal> {
+        let hardware = Hardware::of(client);
+        let (rows, vocab) = (logits.count, logits.width);
+        let mut plan = plan.validated(&hardware, vocab)?;
+        if !task.truncates {
+            plan.parts = 1;
+        }
+        let result = task.output.unwrap_or(logits);
+        result.assert_shape([rows, vocab]);
+        task.grammar.inspect(|grammar| grammar.assert_shape([rows, vocab.div_ceil(32)]));
+
+        let dense_chunks = dense_chunks(vocab);
+        let most_chunks = dense_chunks + task.slots.map_or(0, |map| map.state.layout.entries());
+        let columns = most_chunks.next_power_of_two().min(MAX_COLUMNS);
+        let bins = (vocab / 64).next_power_of_two().clamp(16, 1024);
+        let histograms = if task.truncates { plan.parts as usize } else { 0 };
+        // Whole cache lines, so that rows do not share one.
+        let scratch_stride = row_words(most_chunks, histograms * bins).next_multiple_of(32);
+
+        let others = task.grammar.map(Rows::elements).max(task.slots.map(|map| map.state.layout.words()));
+        let largest = logits.elements().max(result.elements()).max(rows * scratch_stride);
+        let vectorises = hardware.max_vector >= RUN && logits.fits_vector(RUN) && result.fits_vector(RUN);
+        Ok(Self {
+            client,
+            logits,
+            addresses: hardware.addresses(largest.max(others.unwrap_or(0)))?,
+            vector: if vectorises { RUN } else { 1 },
+            dense_chunks,
+            most_chunks,
+            plan,
+            task,
+            build: Build {
+                team: plan.team,
+                columns: columns as u32,
+                levels: most_chunks.div_ceil(columns) as u32,
+                bins: bins as u32,
+                truncates: task.truncates,
+                draws: task.draws,
+                describes: task.describes,
+            },
+            scratch: client.empty(rows * scratch_stride * size_of::<u32>()),
+            scratch_stride,
+        })
+    }
+
+    /// Leaves each row's verdict in the scratch. With `draws`, the last launch also concludes the
+    /// step.
+    pub fn run(&self, draws: Option<&DrawBuffers>) {
+        let rows = self.logits.count;
+        let draws_in = |last: bool| draws.filter(|_| last).map(|draws| draws.arg(rows)).into();
+        let (client, addresses, vector, dtype) = (self.client, self.addresses, self.vector, self.logits.dtype);
+        let (pass_grid, pass_dim) = self.pass(self.most_chunks);
+        let (row_cubes, row_dim) = self.cube_per_row();
+        let (parts, truncates) = (self.plan.parts, self.task.truncates);
+        // SAFETY: see `batch`. The scratch has room for a histogram from each part.
+        unsafe {
+            scan::launch_unchecked(client, pass_grid, pass_dim, addresses, vector, self.batch(), dtype);
+            let part_cubes = row_grid(rows, parts as usize);
+            decide::launch_unchecked(client, part_cubes, row_dim, addresses, vector, self.batch(), draws_in(!truncates), dtype);
+            if truncates {
+                settle::launch_unchecked(client, row_cubes, row_dim, addresses, vector, self.batch(), draws_in(true), parts, dtype);
+            }
+        }
+    }
+
+    /// The grid with a unit for each of a row's `chunks`.
+    pub fn pass(&self, chunks: usize) -> (CubeCount, CubeDim) {
+        let units = self.plan.pass_units;
+        (row_grid(self.logits.count, chunks.div_ceil(units as usize)), CubeDim::new_1d(units))
+    }
+
+    pub fn cube_per_row(&self) -> (CubeCount, CubeDim) {
+        (row_grid(self.logits.count, 1), self.plan.team.cube_dim())
+    }
+
+    /// The argument that makes unchecked launches sound: `new` has checked each buffer's shape
+    /// and sized the scratch, and kernels clamp or test every token, chunk and slot they index by.
+    pub fn batch<F: Float, N: Size>(&self) -> BatchLaunch<F, N> {
+        let Rows { count: rows, width: vocab, stride, .. } = *self.logits;
+        let task = &self.task;
+        BatchLaunch::new(
+            self.logits.buffer(),
+            whole_buffer(&self.scratch, size_of::<u32>()),
+            task.top_k.map(|top_k| top_k.arg(rows)).into(),
+            task.top_p.map(|top_p| top_p.arg(rows)).into(),
+            task.slots.map(|slots| slots.arg(rows, vocab)).into(),
+            task.grammar.map(|grammar| GrammarLaunch::new(grammar.buffer(), grammar.stride)).into(),
+            rows,
+            vocab as u32,
+            stride / self.vector,
+            self.scratch_stride,
+            self.dense_chunks as u32,
+            self.most_chunks as u32,
+            self.build,
+        )
+    }
+}

@@ -1,0 +1,104 @@
+use super::{chunk::dense_chunks, rank::MAX_VOCAB};
+use crate::{Hardware, Refusal, Team};
+use std::fmt;
+
+/// More histograms than this take longer to merge than they save.
+const MAX_PARTS: usize = 8;
+/// A part of a row is worth a cube only with this many tokens.
+const MIN_PART_TOKENS: usize = 8192;
+
+/// How the mask or the sampler is laid over the device. It changes speed, never a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SelectionPlan {
+    /// The cube that works on one row.
+    pub(crate) team: Team,
+    /// The cube of the passes over all logits.
+    pub(crate) pass_units: u32,
+    /// The cubes that share a wide row's histogram.
+    pub(crate) parts: u32,
+}
+
+impl SelectionPlan {
+    /// The legal plans, best guess first.
+    pub fn legal(hardware: &Hardware, [rows, vocab]: [usize; 2]) -> Vec<Self> {
+        let guess = Self::guess(hardware, rows, vocab, None);
+        let chunks = dense_chunks(vocab);
+        let mut plans = vec![guess];
+        for team in [256, 512, 1024].map(|units| hardware.team_near(units.min(chunks))) {
+            for pass in [64, 128, 256].map(|units| hardware.team_near(units.min(chunks))) {
+                for parts in [guess.parts, 1] {
+                    let plan = Self { team, pass_units: pass.units, parts };
+                    if !plans.contains(&plan) {
+                        plans.push(plan);
+                    }
+                }
+            }
+        }
+        plans
+    }
+
+    /// The best guess, at the given cube dimension if there is one.
+    pub fn best(hardware: &Hardware, [rows, vocab]: [usize; 2], cube_dim: Option<u32>) -> Result<Self, Refusal> {
+        let team = cube_dim.map(|units| hardware.team(units)).transpose()?;
+        Self::guess(hardware, rows, vocab, team).validated(hardware, vocab)
+    }
+
+    /// This plan, if the device can run it on rows of `vocab`.
+    pub fn validated(self, hardware: &Hardware, vocab: usize) -> Result<Self, Refusal> {
+        if vocab > MAX_VOCAB {
+            Err(Refusal::TooWide { found: vocab, most: MAX_VOCAB })
+        } else if !hardware.has_u64 {
+            Err(Refusal::NoU64)
+        } else if hardware.team(self.team.units)? != self.team || self.pass_units > hardware.max_units {
+            Err(Refusal::ForeignPlan(self.to_string()))
+        } else {
+            Ok(self)
+        }
+    }
+
+    fn guess(hardware: &Hardware, rows: usize, vocab: usize, team: Option<Team>) -> Self {
+        let chunks = dense_chunks(vocab);
+        let idle = hardware.processors as usize / rows.max(1);
+        // Two half-size cubes share a processor, so a large batch still takes one wave.
+        let units = if idle > 0 { 1024 } else { 512 };
+        Self {
+            team: team.unwrap_or_else(|| hardware.team_near(chunks.min(units))),
+            pass_units: hardware.team_near(chunks.min(128)).units,
+            parts: idle.min(vocab / MIN_PART_TOKENS).clamp(1, MAX_PARTS) as u32,
+        }
+    }
+}
+
+impl fmt::Display for SelectionPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { team, pass_units, parts } = self;
+        write!(f, "selection(cube_dim={}, pass={pass_units}, parts={parts})", team.units)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_plan_is_valid() {
+        for hardware in Hardware::samples() {
+            for shape @ [_, vocab] in [[0, 1], [3, 1000], [1, 151_936], [512, MAX_VOCAB]] {
+                for plan in SelectionPlan::legal(&hardware, shape) {
+                    assert_eq!(plan.validated(&hardware, vocab), Ok(plan));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn what_cannot_run_is_refused() {
+        let [nvidia, amd, ..] = Hardware::samples();
+        let too_wide = SelectionPlan::best(&nvidia, [1, MAX_VOCAB + 1], None);
+        assert!(matches!(too_wide, Err(Refusal::TooWide { .. })));
+        let narrow_integers = Hardware { has_u64: false, ..nvidia };
+        assert_eq!(SelectionPlan::best(&narrow_integers, [1, 8], None), Err(Refusal::NoU64));
+        let plan = SelectionPlan::best(&amd, [1, 32_000], None).unwrap();
+        assert!(matches!(plan.validated(&nvidia, 32_000), Err(Refusal::ForeignPlan(_))));
+    }
+}

@@ -1,0 +1,92 @@
+//! Choosing a device by name.
+
+use anyhow::{Context, Result, bail};
+use burn::tensor::Device;
+use clap::ValueEnum;
+
+/// A backend, as `--device` names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Backend {
+    /// Burn's CPU backend, with the host fallback
+    Flex,
+    /// Vulkan, Metal or DirectX
+    Wgpu,
+    /// CubeCL's CPU runtime
+    Cpu,
+    /// An NVIDIA GPU
+    Cuda,
+    /// An AMD GPU
+    Rocm,
+}
+
+/// A device that is present.
+#[derive(Debug, Clone)]
+pub struct Chosen {
+    /// Its backend.
+    pub backend: Backend,
+    /// Burn's handle.
+    pub device: Device,
+}
+
+impl Chosen {
+    /// The first device of `backend`. Without one: CUDA, ROCm, a GPU through wgpu, or else Flex.
+    pub fn open(backend: Option<Backend>) -> Result<Self> {
+        let Some(backend) = backend else {
+            let gpus = [Backend::Cuda, Backend::Rocm, Backend::Wgpu].into_iter();
+            let gpu = gpus.filter_map(|backend| Self::open(Some(backend)).ok()).find(Self::is_gpu);
+            return gpu.map_or_else(|| Self::open(Some(Backend::Flex)), Ok);
+        };
+        let device = backend.first_device()?.with_context(|| format!("no {} device was found", backend.name()))?;
+        Ok(Self { backend, device })
+    }
+
+    /// The device that `FUSED_OPS_DEVICE` names, or the best one.
+    pub fn from_env() -> Result<Self> {
+        let Ok(name) = std::env::var("FUSED_OPS_DEVICE") else { return Self::open(None) };
+        let backend = Backend::from_str(&name, true).ok();
+        Self::open(Some(backend.with_context(|| format!("FUSED_OPS_DEVICE is {name:?}, not flex, wgpu, cpu, cuda or rocm"))?))
+    }
+
+    /// Whether it is a card, and not a CPU or a software adapter.
+    pub fn is_gpu(&self) -> bool {
+        self.device.identity().is_some_and(|identity| identity.physical.is_some())
+    }
+
+    /// The name that the device gives itself.
+    pub fn model(&self) -> String {
+        self.device.identity().map_or_else(|| "CPU".to_owned(), |identity| identity.name)
+    }
+}
+
+impl std::fmt::Display for Chosen {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.backend.name(), self.model())
+    }
+}
+
+impl Backend {
+    /// Also the name of its Cargo feature.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Enumerates first, since a device that is only named panics on use when it has no driver.
+    fn first_device(self) -> Result<Option<Device>> {
+        use burn::tensor::DeviceType;
+        let first = |kind: DeviceType| Device::enumerate(kind).into_vec().into_iter().next();
+        Ok(match self {
+            #[cfg(feature = "flex")]
+            Self::Flex => first(DeviceType::Flex),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => first(DeviceType::Wgpu).map(|_| Device::wgpu(burn::tensor::DeviceKind::DefaultDevice)),
+            #[cfg(feature = "cpu")]
+            Self::Cpu => first(DeviceType::Cpu),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => first(DeviceType::Cuda),
+            #[cfg(feature = "rocm")]
+            Self::Rocm => first(DeviceType::Rocm),
+            #[allow(unreachable_patterns, reason = "reached only without some feature")]
+            _ => bail!("this build has no {0} backend: add `--features {0}`", self.name()),
+        })
+    }
+}

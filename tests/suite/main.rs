@@ -1,0 +1,21 @@
+//! The suite, on the device that `FUSED_OPS_DEVICE` names. What that device cannot run is listed
+//! as ignored, with the reason.
+
+mod contract;
+mod mask;
+mod real_logits;
+mod sampler;
+mod softmax;
+mod support;
+
+use support::Suite;
+
+fn main() -> anyhow::Result<std::process::ExitCode> {
+    let mut suite = Suite::new(fused_ops_workspace::device::Chosen::from_env()?);
+    contract::register(&mut suite);
+    softmax::register(&mut suite);
+    mask::register(&mut suite);
+    sampler::register(&mut suite);
+    real_logits::register(&mut suite);
+    Ok(suite.run())
+}

@@ -1,0 +1,165 @@
+//! The harness, and the helpers that tests share.
+
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use fused_ops_reference::inputs::Logits;
+use fused_ops_workspace::device::{Backend, Chosen};
+use libtest_mimic::{Arguments, Completion, Trial};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub const INF: f32 = f32::INFINITY;
+pub const NAN: f32 = f32::NAN;
+pub const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+pub const MODEL_VOCABS: [usize; 5] = [32_000, 50_257, 128_256, 151_936, 262_144];
+
+/// What a test needs of the device.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    Dtype(DType),
+    Kernels,
+    Gpu,
+    /// A GPU that captures graphs and addresses past 2^32.
+    ServerGpu,
+}
+
+pub struct Suite {
+    chosen: Chosen,
+    trials: Vec<Trial>,
+}
+
+/// Registers test functions under their own names.
+macro_rules! tests {
+    ($suite:expr, $needs:expr; $($test:ident),* $(,)?) => {$(
+        let module = module_path!().trim_start_matches("suite::");
+        $suite.add(format!("{module}::{}", stringify!($test)), $needs, $test);
+    )*};
+}
+pub(crate) use tests;
+
+impl Suite {
+    pub fn new(chosen: Chosen) -> Self {
+        Self { chosen, trials: Vec::new() }
+    }
+
+    pub fn add(&mut self, name: String, needs: Needs, test: impl FnOnce(&Device) + Send + 'static) {
+        let chosen = self.chosen.clone();
+        let Chosen { backend, device } = &chosen;
+        let lacks = match needs {
+            Needs::Dtype(dtype) if !device.supports_dtype(dtype) => Some(format!("the device has no {dtype:?}")),
+            Needs::Kernels if *backend == Backend::Flex => Some("Flex runs no kernels".into()),
+            Needs::Gpu if !chosen.is_gpu() => Some("too large without a GPU".into()),
+            Needs::ServerGpu if !matches!(backend, Backend::Cuda | Backend::Rocm) => Some("needs CUDA or ROCm".into()),
+            _ => None,
+        };
+        self.trials.push(Trial::ignorable_test(name, move || {
+            if let Some(reason) = lacks {
+                return Ok(Completion::ignored_with(reason));
+            }
+            test(&chosen.device);
+            chosen.device.sync()?;
+            Ok(Completion::Completed)
+        }));
+    }
+
+    pub fn for_each_dtype(&mut self, name: &str, test: fn(&Device, DType)) {
+        for dtype in DTYPES {
+            self.add(format!("{name}::{dtype:?}"), Needs::Dtype(dtype), move |device| test(device, dtype));
+        }
+    }
+
+    pub fn run(self) -> std::process::ExitCode {
+        let mut arguments = Arguments::from_args();
+        // Some tests watch the device's memory, which all threads share.
+        arguments.test_threads = Some(1);
+        eprintln!("device: {}", self.chosen);
+        libtest_mimic::run(&arguments, self.trials).exit_code()
+    }
+}
+
+pub fn tensor<R: AsRef<[f32]>>(rows: &[R], dtype: DType, device: &Device) -> Tensor<2> {
+    let values: Vec<f32> = rows.iter().flat_map(|row| row.as_ref().iter().copied()).collect();
+    let data = TensorData::new(values, [rows.len(), rows[0].as_ref().len()]);
+    Tensor::from_data(data.convert_dtype(dtype), (device, dtype))
+}
+
+pub fn f32s<R: AsRef<[f32]>>(rows: &[R], device: &Device) -> Tensor<2> {
+    tensor(rows, DType::F32, device)
+}
+
+pub fn i32s(values: &[i32], device: &Device) -> Tensor<1, Int> {
+    Tensor::from_data(TensorData::new(values.to_vec(), [values.len()]), (device, DType::I32))
+}
+
+pub fn read<const D: usize>(tensor: Tensor<D>) -> Vec<Vec<f32>> {
+    let width = tensor.dims()[D - 1];
+    tensor.try_into_vec_as::<f32>().unwrap().chunks(width).map(<[f32]>::to_vec).collect()
+}
+
+pub fn read_ints<const D: usize>(tensor: Tensor<D, Int>) -> Vec<i32> {
+    tensor.try_into_vec_as().unwrap()
+}
+
+pub fn bits(rows: &[Vec<f32>]) -> Vec<u32> {
+    rows.iter().flatten().map(|value| value.to_bits()).collect()
+}
+
+/// The ids above -inf.
+pub fn kept(row: &[f32]) -> Vec<u32> {
+    (0..row.len() as u32).filter(|&token| row[token as usize] > -INF).collect()
+}
+
+/// `count` rows that cycle through every shape, with values that `dtype` holds exactly.
+pub fn assorted_rows(count: usize, vocab: usize, dtype: DType, seed: u64) -> Vec<Vec<f32>> {
+    let row = |(index, shape): (u64, &Logits)| {
+        let data = TensorData::new(shape.row(vocab, seed * 1000 + index), [vocab]);
+        data.convert_dtype(dtype).iter().collect()
+    };
+    (0..).zip(Logits::ALL.iter().cycle()).take(count).map(row).collect()
+}
+
+/// `count` items that repeat `items`.
+pub fn cycled<T: Clone>(items: &[T], count: usize) -> Vec<T> {
+    items.iter().cycle().take(count).cloned().collect()
+}
+
+/// The most that a probability can be off when computed in f32 and rounded once to `dtype`.
+///
+/// The exponent carries three roundings, which the exponential turns into a relative error in
+/// proportion to it. The constant covers two exponentials, the sum's tree and the division. Below
+/// the smallest normal f32 a device may flush to zero.
+pub fn probability_bound(want: f64, dtype: DType) -> f64 {
+    let arithmetic = (2.0 * want.max(f64::MIN_POSITIVE).ln().abs() + 24.0) * f64::from(f32::EPSILON);
+    let (rounding, smallest) = match dtype {
+        DType::F16 => (2f64.powi(-11), 2f64.powi(-25)),
+        DType::BF16 => (2f64.powi(-8), f32::MIN_POSITIVE.into()),
+        _ => (0.0, f32::MIN_POSITIVE.into()),
+    };
+    if want == 0.0 { 0.0 } else { want * (arithmetic + rounding) + smallest }
+}
+
+#[track_caller]
+pub fn assert_probabilities(got: &[f32], want: &[f64], dtype: DType, context: &str) {
+    assert_eq!(got.len(), want.len(), "{context}");
+    for (token, (&got, &want)) in got.iter().zip(want).enumerate() {
+        let error = (f64::from(got) - want).abs();
+        assert!(error <= probability_bound(want, dtype), "{context}: token {token} has {got:e}, not {want:e}");
+    }
+}
+
+/// As [`probability_bound`], where a relative error has become an absolute one.
+#[track_caller]
+pub fn assert_logprob(got: f32, want: f64, context: &str) {
+    let close = (f64::from(got) - want).abs() <= (3.0 * want.abs() + 24.0) * f64::from(f32::EPSILON);
+    let right = if want.is_finite() { close } else { got <= f32::MIN };
+    assert!(right, "{context}: logprob {got}, not {want}");
+}
+
+#[track_caller]
+pub fn assert_panics<T>(words: &str, call: impl FnOnce() -> T) {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    std::panic::set_hook(hook);
+    let message = outcome.err().expect("a panic").downcast::<String>().expect("a message");
+    assert!(message.contains(words), "{message:?} lacks {words:?}");
+}

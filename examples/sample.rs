@@ -54,10 +54,14 @@ fn run(flags: &Flags) -> Result<()> {
             sampler.set_request(slot, &request.clone().with_seed(seed))?;
             seed = seed.wrapping_add(1);
         }
-        let batch = Tensor::<2>::from_data(TensorData::new(batch.to_vec(), [rows, vocab]), (&device, DType::F32));
+        let batch = Tensor::<2>::from_data(
+            TensorData::new(batch.to_vec(), [rows, vocab]),
+            (&device, DType::F32),
+        );
         let logprobs = sampler.log_probabilities(batch.clone()).values.try_into_vec_as::<f32>()?;
         let sampled = sampler.sample(batch);
-        let (tokens, flagged) = (sampled.tokens.try_into_vec_as::<i32>()?, sampled.flagged.try_into_vec_as::<i32>()?);
+        let (tokens, flagged) =
+            (sampled.tokens.try_into_vec_as::<i32>()?, sampled.flagged.try_into_vec_as::<i32>()?);
         for (row, logprobs) in logprobs.chunks(vocab).enumerate() {
             let kept = (0..vocab).filter(|&token| logprobs[token].is_finite()).collect();
             let line = Line { token: tokens[row], kept, flagged: flagged[row] != 0 };

@@ -36,7 +36,9 @@ impl Chosen {
             let gpu = gpus.filter_map(|backend| Self::open(Some(backend)).ok()).find(Self::is_gpu);
             return gpu.map_or_else(|| Self::open(Some(Backend::Flex)), Ok);
         };
-        let device = backend.first_device()?.with_context(|| format!("no {} device was found", backend.name()))?;
+        let device = backend
+            .first_device()?
+            .with_context(|| format!("no {} device was found", backend.name()))?;
         Ok(Self { backend, device })
     }
 
@@ -44,7 +46,9 @@ impl Chosen {
     pub fn from_env() -> Result<Self> {
         let Ok(name) = std::env::var("FUSED_OPS_DEVICE") else { return Self::open(None) };
         let backend = Backend::from_str(&name, true).ok();
-        Self::open(Some(backend.with_context(|| format!("FUSED_OPS_DEVICE is {name:?}, not flex, wgpu, cpu, cuda or rocm"))?))
+        Self::open(Some(backend.with_context(|| {
+            format!("FUSED_OPS_DEVICE is {name:?}, not flex, wgpu, cpu, cuda or rocm")
+        })?))
     }
 
     /// Whether it is a card, and not a CPU or a software adapter.
@@ -78,7 +82,8 @@ impl Backend {
             #[cfg(feature = "flex")]
             Self::Flex => first(DeviceType::Flex),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => first(DeviceType::Wgpu).map(|_| Device::wgpu(burn::tensor::DeviceKind::DefaultDevice)),
+            Self::Wgpu => first(DeviceType::Wgpu)
+                .map(|_| Device::wgpu(burn::tensor::DeviceKind::DefaultDevice)),
             #[cfg(feature = "cpu")]
             Self::Cpu => first(DeviceType::Cpu),
             #[cfg(feature = "cuda")]

@@ -1,9 +1,19 @@
-//! Float tensors out of safetensors files.
+//! Float tensors: their files and their formats.
 
 use anyhow::{Context, Result, bail};
 use burn::tensor::{DType, TensorData};
+use fused_ops_reference::bounds::Format;
 use safetensors::{Dtype, SafeTensors};
 use std::{collections::BTreeMap, path::Path};
+
+/// The reference's name for a dtype.
+pub fn format_of(dtype: DType) -> Format {
+    match dtype {
+        DType::F16 => Format::F16,
+        DType::BF16 => Format::Bf16,
+        _ => Format::F32,
+    }
+}
 
 /// The tensors of one or more files, by name.
 #[derive(Default)]
@@ -18,11 +28,17 @@ struct Stored {
 impl TensorFiles {
     /// Adds the tensors of the file at `path`.
     pub fn read(mut self, path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let file = SafeTensors::deserialize(&bytes)
-            .map_err(|error| anyhow::anyhow!("{} is not a whole safetensors file: {error}", path.display()))?;
+        let bytes =
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let file = SafeTensors::deserialize(&bytes).map_err(|error| {
+            anyhow::anyhow!("{} is not a whole safetensors file: {error}", path.display())
+        })?;
         for (name, view) in file.iter() {
-            let stored = Stored { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() };
+            let stored = Stored {
+                dtype: view.dtype(),
+                shape: view.shape().to_vec(),
+                bytes: view.data().to_vec(),
+            };
             self.0.insert(name.to_owned(), stored);
         }
         Ok(self)
@@ -32,7 +48,10 @@ impl TensorFiles {
     pub fn take(&mut self, name: &str) -> Result<TensorData> {
         let Some(Stored { dtype, shape, bytes }) = self.0.remove(name) else {
             let some: Vec<&String> = self.0.keys().take(5).collect();
-            bail!("there is no tensor `{name}`; found {some:?}{}", if self.0.len() > 5 { " and more" } else { "" });
+            bail!(
+                "there is no tensor `{name}`; found {some:?}{}",
+                if self.0.len() > 5 { " and more" } else { "" }
+            );
         };
         let dtype = match dtype {
             Dtype::F64 => DType::F64,

@@ -31,8 +31,13 @@ fn top_two<const D: usize>(logits: Tensor<D>) -> Tensor<D> {
 fn seeded_tokens<const D: usize>(logits: Tensor<D>) -> Vec<i32> {
     let batch = Batch::from(logits);
     let [rows, vocab] = batch.logits.dims();
-    let requests: Vec<_> = (0..rows as u64).map(|seed| Request::default().with_seed(seed)).collect();
-    read_ints(sampler_with(SamplerConfig::new(vocab, rows), &requests, &batch.logits.device()).sample(batch).tokens)
+    let requests: Vec<_> =
+        (0..rows as u64).map(|seed| Request::default().with_seed(seed)).collect();
+    read_ints(
+        sampler_with(SamplerConfig::new(vocab, rows), &requests, &batch.logits.device())
+            .sample(batch)
+            .tokens,
+    )
 }
 
 fn a_view_gives_what_its_packed_copy_gives(device: &Device) {
@@ -48,12 +53,18 @@ fn a_view_gives_what_its_packed_copy_gives(device: &Device) {
     ];
     for (index, view) in views.into_iter().enumerate() {
         let rows = read(view());
-        assert_eq!(bits(&read(top_two(view()))), bits(&read(top_two(f32s(&rows, device)))), "view {index}");
+        assert_eq!(
+            bits(&read(top_two(view()))),
+            bits(&read(top_two(f32s(&rows, device)))),
+            "view {index}"
+        );
         assert_eq!(seeded_tokens(view()), seeded_tokens(f32s(&rows, device)), "view {index}");
         assert_eq!(fused_softmax(view()).dims(), view().dims());
         for (got, row) in read(fused_softmax(view())).iter().zip(&rows) {
             match fused_ops_reference::sampling::softmax(row, 0.7) {
-                Some(want) => assert_probabilities(got, &want, DType::F32, &format!("view {index}")),
+                Some(want) => {
+                    assert_probabilities(got, &want, DType::F32, &format!("view {index}"))
+                }
                 None => assert!(got.iter().all(|value| value.is_nan())),
             }
         }
@@ -61,11 +72,16 @@ fn a_view_gives_what_its_packed_copy_gives(device: &Device) {
 }
 
 fn a_slice_leaves_its_padding_alone(device: &Device) {
-    let row = |row: usize| (0..40).map(|id| if id < 37 { ((id + 11 * row) % 37) as f32 } else { 1000.0 }).collect();
+    let row = |row: usize| {
+        (0..40).map(|id| if id < 37 { ((id + 11 * row) % 37) as f32 } else { 1000.0 }).collect()
+    };
     let rows: Vec<Vec<f32>> = (0..3).map(row).collect();
     let buffer = f32s(&rows, device);
     let masked = read(top_two(buffer.clone().slice(s![.., ..37])));
-    assert_eq!(masked.iter().map(|row| kept(row)).collect::<Vec<_>>(), [[35, 36], [24, 25], [13, 14]]);
+    assert_eq!(
+        masked.iter().map(|row| kept(row)).collect::<Vec<_>>(),
+        [[35, 36], [24, 25], [13, 14]]
+    );
     assert_eq!(read(buffer), rows);
 }
 
@@ -123,14 +139,16 @@ fn zero_rows_give_empty_results(device: &Device) {
 }
 
 fn more_than_65535_rows_work(device: &Device) {
-    let rows: Vec<Vec<f32>> = (0..70_001).map(|row| (0..8).map(|id| f32::from(id == row % 7)).collect()).collect();
+    let rows: Vec<Vec<f32>> =
+        (0..70_001).map(|row| (0..8).map(|id| f32::from(id == row % 7)).collect()).collect();
     let logits = f32s(&rows, device);
     assert!(read(softmax(logits.clone(), &Temperature::new(&[0.0], device).unwrap())) == rows);
     let masked = read(top_k_top_p(logits.clone(), &mask::options(&[(1, 1.0)], device)));
     assert!(masked.iter().zip(0..).all(|(masked, row)| kept(masked) == [row % 7]));
 
     // The default request draws, so make the best token certain.
-    let tokens = Sampler::new(SamplerConfig::new(8, 70_001), device).unwrap().sample(logits * 1000.0).tokens;
+    let tokens =
+        Sampler::new(SamplerConfig::new(8, 70_001), device).unwrap().sample(logits * 1000.0).tokens;
     assert!(read_ints(tokens).into_iter().zip(0..).all(|(token, row)| token == row % 7));
 }
 
@@ -140,12 +158,19 @@ fn offsets_past_32_bits_work(device: &Device) {
     (last[7], last[vocab - 1]) = (64.0, 128.0);
     let zeros = Tensor::<2>::zeros([rows, vocab], (device, DType::BF16));
     let logits = zeros.slice_assign(s![rows - 1.., ..], tensor(&[last], DType::BF16, device));
-    let row = |tensor: &Tensor<2>, row: usize| read(tensor.clone().slice(s![row..row + 1, ..])).remove(0);
+    let row =
+        |tensor: &Tensor<2>, row: usize| read(tensor.clone().slice(s![row..row + 1, ..])).remove(0);
 
-    let tokens = Sampler::new(SamplerConfig::new(vocab, rows), device).unwrap().sample(logits.clone()).tokens;
+    let tokens = Sampler::new(SamplerConfig::new(vocab, rows), device)
+        .unwrap()
+        .sample(logits.clone())
+        .tokens;
     assert_eq!(read_ints(tokens)[rows - 1], vocab as i32 - 1);
     let masked = top_two(logits);
-    assert_eq!([kept(&row(&masked, 0)), kept(&row(&masked, rows - 1))], [[0, 1], [7, vocab as u32 - 1]]);
+    assert_eq!(
+        [kept(&row(&masked, 0)), kept(&row(&masked, rows - 1))],
+        [[0, 1], [7, vocab as u32 - 1]]
+    );
     let probabilities = fused_softmax(masked);
     assert_eq!((row(&probabilities, 0)[1], row(&probabilities, rows - 1)[vocab - 1]), (0.5, 1.0));
 }
@@ -153,10 +178,16 @@ fn offsets_past_32_bits_work(device: &Device) {
 fn wrong_tensors_panic_with_the_cause(device: &Device) {
     let logits = || f32s(&[[0.0; 40]; 3], device);
     let two = Temperature::new(&[1.0, 1.0], device).unwrap();
-    assert_panics("softmax: wanted one temperature, or one for each of 3 rows, found 2", || softmax(logits(), &two));
-    assert_panics("top_k_top_p: wanted one top_k", || top_k_top_p(logits(), &mask::options(&[(1, 1.0); 2], device)));
+    assert_panics("softmax: wanted one temperature, or one for each of 3 rows, found 2", || {
+        softmax(logits(), &two)
+    });
+    assert_panics("top_k_top_p: wanted one top_k", || {
+        top_k_top_p(logits(), &mask::options(&[(1, 1.0); 2], device))
+    });
     if device.supports_dtype(DType::F64) {
-        assert_panics("wanted logits in f32, f16 or bf16, found F64", || fused_softmax(logits().cast(DType::F64)));
+        assert_panics("wanted logits in f32, f16 or bf16, found F64", || {
+            fused_softmax(logits().cast(DType::F64))
+        });
     }
     #[cfg(feature = "flex")]
     if *device != Device::flex() {
@@ -164,10 +195,18 @@ fn wrong_tensors_panic_with_the_cause(device: &Device) {
         assert_panics("softmax: wanted the temperatures on", || softmax(logits(), &elsewhere));
     }
 
-    let sample = |vocab, slots, batch: Batch| Sampler::new(SamplerConfig::new(vocab, slots), device).unwrap().sample(batch);
-    assert_panics("Sampler: wanted logits of width 41, found 40", || sample(41, 3, logits().into()));
+    let sample = |vocab, slots, batch: Batch| {
+        Sampler::new(SamplerConfig::new(vocab, slots), device).unwrap().sample(batch)
+    };
+    assert_panics("Sampler: wanted logits of width 41, found 40", || {
+        sample(41, 3, logits().into())
+    });
     assert_panics("wanted at most 2 rows", || sample(40, 2, logits().into()));
-    assert_panics("a slot for each of 3 rows", || sample(40, 3, Batch::from(logits()).with_slots(i32s(&[0], device))));
+    assert_panics("a slot for each of 3 rows", || {
+        sample(40, 3, Batch::from(logits()).with_slots(i32s(&[0], device)))
+    });
     let grammar = Tensor::<2, Int>::zeros([3, 1], (device, DType::I32));
-    assert_panics("a grammar mask of [3, 2], found [3, 1]", || sample(40, 3, Batch::from(logits()).with_grammar(grammar)));
+    assert_panics("a grammar mask of [3, 2], found [3, 1]", || {
+        sample(40, 3, Batch::from(logits()).with_grammar(grammar))
+    });
 }

@@ -36,24 +36,46 @@ pub fn register(suite: &mut Suite) {
 
 pub fn options(settings: &[(i32, f32)], device: &Device) -> MaskOptions {
     let (top_k, top_p): (Vec<i32>, Vec<f32>) = settings.iter().copied().unzip();
-    MaskOptions::default().with_top_k(i32s(&top_k, device)).with_top_p(TopP::new(&top_p, device).unwrap())
+    MaskOptions::default()
+        .with_top_k(i32s(&top_k, device))
+        .with_top_p(TopP::new(&top_p, device).unwrap())
 }
 
 fn assert_masked(got: &[f32], row: &[f32], (top_k, top_p): (i32, f32), context: &str) {
     let selection = Selection::new(row, Filters { top_k, top_p, ..Filters::OFF }).unwrap();
     let kept = kept(got);
-    assert!(selection.accepts(&kept), "{context}, k {top_k}, p {top_p}: kept {}, not the best {:?}", kept.len(), selection.allowed);
-    assert!(got.iter().zip(row).all(|(got, logit)| got.to_bits() == logit.to_bits() || *got == -INF), "{context}");
+    assert!(
+        selection.accepts(&kept),
+        "{context}, k {top_k}, p {top_p}: kept {}, not the best {:?}",
+        kept.len(),
+        selection.allowed
+    );
+    assert!(
+        got.iter().zip(row).all(|(got, logit)| got.to_bits() == logit.to_bits() || *got == -INF),
+        "{context}"
+    );
 }
 
 /// Runs `batch` rows that repeat `rows`, each with its own setting.
-fn check(device: &Device, rows: &[Vec<f32>], settings: &[(i32, f32)], batch: usize, dtype: DType) -> Vec<Vec<f32>> {
+fn check(
+    device: &Device,
+    rows: &[Vec<f32>],
+    settings: &[(i32, f32)],
+    batch: usize,
+    dtype: DType,
+) -> Vec<Vec<f32>> {
     let settings = cycled(settings, rows.len());
-    let got = read(top_k_top_p(tensor(&cycled(rows, batch), dtype, device), &options(&cycled(&settings, batch), device)));
+    let got = read(top_k_top_p(
+        tensor(&cycled(rows, batch), dtype, device),
+        &options(&cycled(&settings, batch), device),
+    ));
     for (index, row) in rows.iter().enumerate().take(batch) {
         let context = format!("{batch}x{} {dtype:?}, row {index}", row.len());
         assert_masked(&got[index], row, settings[index], &context);
-        assert!(got[index..].iter().step_by(rows.len()).all(|repeat| *repeat == got[index]), "{context}");
+        assert!(
+            got[index..].iter().step_by(rows.len()).all(|repeat| *repeat == got[index]),
+            "{context}"
+        );
     }
     got
 }
@@ -90,7 +112,11 @@ fn random_settings_match_the_sort(device: &Device) {
     }
 }
 
-fn assert_same_bits(device: &Device, [batch, vocab]: [usize; 2], plans: impl IntoIterator<Item = Plan>) {
+fn assert_same_bits(
+    device: &Device,
+    [batch, vocab]: [usize; 2],
+    plans: impl IntoIterator<Item = Plan>,
+) {
     let rows = assorted_rows(batch, vocab, DType::F32, 5);
     let want = bits(&check(device, &rows, &SETTINGS, batch, DType::F32));
     for plan in plans {
@@ -106,10 +132,14 @@ fn every_plan_gives_the_same_bits(device: &Device) {
 fn every_cube_dim_gives_the_same_bits(device: &Device) {
     let burn::backend::DispatchDevice::Cube(cube) = device.as_dispatch() else { unreachable!() };
     let hardware = fused_ops_kernels::Hardware::of(&cube.client());
-    let legal = [1, 2, 7, 64, 100, 192, 1024].into_iter().filter(|&units| hardware.team(units).is_ok());
+    let legal =
+        [1, 2, 7, 64, 100, 192, 1024].into_iter().filter(|&units| hardware.team(units).is_ok());
     assert_same_bits(device, [22, 1500], legal.map(Plan::with_cube_dim));
     assert_panics("top_k_top_p: wanted a cube dimension", || {
-        top_k_top_p(f32s(&[[1.0]], device), &options(&[(1, 1.0)], device).with_plan(Plan::with_cube_dim(4096)))
+        top_k_top_p(
+            f32s(&[[1.0]], device),
+            &options(&[(1, 1.0)], device).with_plan(Plan::with_cube_dim(4096)),
+        )
     });
 }
 
@@ -117,7 +147,9 @@ fn one_filter_alone_and_shared_by_all_rows(device: &Device) {
     let rows = assorted_rows(7, 1031, DType::F32, 6);
     let only_k = MaskOptions::default().with_top_k(i32s(&[300], device));
     let only_p = MaskOptions::default().with_top_p(TopP::new(&[0.8], device).unwrap());
-    for (options, setting) in [(only_k, (300, 1.0)), (only_p, (0, 0.8)), (MaskOptions::default(), (0, 1.0))] {
+    for (options, setting) in
+        [(only_k, (300, 1.0)), (only_p, (0, 0.8)), (MaskOptions::default(), (0, 1.0))]
+    {
         for (got, row) in read(top_k_top_p(f32s(&rows, device), &options)).iter().zip(&rows) {
             assert_masked(got, row, setting, "one filter");
         }
@@ -125,7 +157,9 @@ fn one_filter_alone_and_shared_by_all_rows(device: &Device) {
 }
 
 fn boundaries_and_ties(device: &Device) {
-    let keeps = |row: &[f32], setting| kept(&read(top_k_top_p(f32s(&[row], device), &options(&[setting], device)))[0]);
+    let keeps = |row: &[f32], setting| {
+        kept(&read(top_k_top_p(f32s(&[row], device), &options(&[setting], device)))[0])
+    };
     assert_eq!(keeps(&[-0.0, 2.0, 0.0, -0.0, 0.0, -1.0], (3, 1.0)), [0, 1, 2]);
     assert_eq!(keeps(&[1.5; 8], (0, 0.0)), [0]);
     assert_eq!(keeps(&[1.5; 8], (0, 0.5)), [0, 1, 2, 3]);
@@ -138,18 +172,33 @@ fn boundaries_and_ties(device: &Device) {
 
 fn special_values(device: &Device, dtype: DType) {
     let infinities = [3.0, INF, 32_768.0, INF, -INF];
-    let rows = [infinities, infinities, [1.0, NAN, 3.0, 2.0, 0.0], [-INF; 5], [-INF, 1.0, -INF, 2.0, -INF]];
+    let rows = [
+        infinities,
+        infinities,
+        [1.0, NAN, 3.0, 2.0, 0.0],
+        [-INF; 5],
+        [-INF, 1.0, -INF, 2.0, -INF],
+    ];
     let logits = tensor(&rows, dtype, device);
     let before = read(logits.clone());
-    let got = read(top_k_top_p(logits, &options(&[(0, 0.4), (3, 1.0), (1, 0.5), (2, 0.5), (4, 1.0)], device)));
+    let got = read(top_k_top_p(
+        logits,
+        &options(&[(0, 0.4), (3, 1.0), (1, 0.5), (2, 0.5), (4, 1.0)], device),
+    ));
     assert_eq!([kept(&got[0]), kept(&got[1]), kept(&got[4])], [vec![1], vec![1, 2, 3], vec![1, 3]]);
     assert_eq!(bits(&got[2..4]), bits(&before[2..4]), "a dead row is left as it is");
 }
 
 fn a_wide_k_saturates(device: &Device) {
     if device.supports_dtype(DType::I64) {
-        let top_k = Tensor::<1, Int>::from_data(TensorData::from([(1i64 << 32) + 1, 1]), (device, DType::I64));
-        let got = read(top_k_top_p(f32s(&[[1.0, 2.0]; 2], device), &MaskOptions::default().with_top_k(top_k)));
+        let top_k = Tensor::<1, Int>::from_data(
+            TensorData::from([(1i64 << 32) + 1, 1]),
+            (device, DType::I64),
+        );
+        let got = read(top_k_top_p(
+            f32s(&[[1.0, 2.0]; 2], device),
+            &MaskOptions::default().with_top_k(top_k),
+        ));
         assert_eq!(got, [[1.0, 2.0], [-INF, 2.0]]);
     }
 }

@@ -28,14 +28,19 @@ fn kept_counts_match_transformers(device: &Device) {
             .with_min_p(setting("min_p", 0.0))
             .with_top_k(setting("top_k", 0.0) as i32)
             .with_top_p(setting("top_p", 1.0));
-        let mut sampler = sampler_with(SamplerConfig::new(vocab, rows), &vec![request.clone(); rows], device);
+        let mut sampler =
+            sampler_with(SamplerConfig::new(vocab, rows), &vec![request.clone(); rows], device);
         let mut results = vec![sampler.log_probabilities(logits.clone()).values];
         if request.min_p == 0.0 {
             let options = mask::options(&[(request.top_k, request.top_p)], device);
             results.push(top_k_top_p(logits.clone() / request.temperature, &options));
         }
-        for (row, got) in results.into_iter().flat_map(|result| read(result).into_iter().enumerate()) {
-            let near_p = case["rows_within_1e-6_of_p"].as_array().is_some_and(|near| near.contains(&row.into()));
+        for (row, got) in
+            results.into_iter().flat_map(|result| read(result).into_iter().enumerate())
+        {
+            let near_p = case["rows_within_1e-6_of_p"]
+                .as_array()
+                .is_some_and(|near| near.contains(&row.into()));
             let (got, want) = (kept(&got).len(), case["kept"][row].as_u64().unwrap() as usize);
             assert!(got.abs_diff(want) <= near_p.into(), "row {row} kept {got} under {case}");
         }

@@ -1,7 +1,10 @@
 use crate::support::*;
 use burn::tensor::{DType, Device, Tensor, TensorData, activation};
 use burn_fused_ops::{Plan, SoftmaxOptions, Temperature, softmax, softmax_with};
-use fused_ops_reference::sampling as reference;
+use fused_ops_reference::{
+    bounds::{self, Format},
+    sampling as reference,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 const TEMPERATURES: [f32; 5] = [0.7, 0.01, 100.0, 0.0, 1.0];
@@ -29,17 +32,37 @@ fn check(device: &Device, rows: &[Vec<f32>], batch: usize, dtype: DType, options
     let got = read(output);
     for (index, (row, &temperature)) in rows.iter().zip(&temperatures).enumerate().take(batch) {
         let context = format!("{batch}x{} {dtype:?} {}, row {index}", row.len(), options.plan);
-        assert_probabilities(&got[index], &reference::softmax(row, temperature).unwrap(), output_dtype, &context);
-        assert!(got[index..].iter().step_by(rows.len()).all(|repeat| *repeat == got[index]), "{context}");
+        assert_probabilities(
+            &got[index],
+            &reference::softmax(row, temperature).unwrap(),
+            output_dtype,
+            &context,
+        );
+        assert!(
+            got[index..].iter().step_by(rows.len()).all(|repeat| *repeat == got[index]),
+            "{context}"
+        );
     }
 }
 
 fn matches_the_reference(device: &Device, dtype: DType) {
     let small = [(7, 1), (35, 2), (512, 37), (35, 1031), (3, 4096)];
     for (batch, vocab) in small.into_iter().chain(MODEL_VOCABS.map(|vocab| (2, vocab))) {
-        check(device, &assorted_rows(batch.min(35), vocab, dtype, 1), batch, dtype, SoftmaxOptions::default());
+        check(
+            device,
+            &assorted_rows(batch.min(35), vocab, dtype, 1),
+            batch,
+            dtype,
+            SoftmaxOptions::default(),
+        );
     }
-    check(device, &assorted_rows(7, 1000, dtype, 2), 7, dtype, SoftmaxOptions::default().with_f32_output(true));
+    check(
+        device,
+        &assorted_rows(7, 1000, dtype, 2),
+        7,
+        dtype,
+        SoftmaxOptions::default().with_f32_output(true),
+    );
 }
 
 fn large_batches_match_the_reference(device: &Device) {
@@ -65,7 +88,13 @@ fn random_shapes_match_the_reference(device: &Device) {
     let rng = &mut StdRng::seed_from_u64(5);
     for seed in 0..12 {
         let (batch, vocab) = (rng.random_range(1..20), rng.random_range(1..3000));
-        check(device, &assorted_rows(batch, vocab, DType::F32, seed), batch, DType::F32, SoftmaxOptions::default());
+        check(
+            device,
+            &assorted_rows(batch, vocab, DType::F32, seed),
+            batch,
+            DType::F32,
+            SoftmaxOptions::default(),
+        );
     }
 }
 
@@ -78,16 +107,28 @@ fn special_values(device: &Device, dtype: DType) {
     };
     let infinities = spread([3.0, INF, 60_000.0, INF, -INF]);
     let zeros = spread([-1.0, -0.0, 0.0, -0.0, -1.0]);
-    let dead = [spread([0.0, 0.0, 0.0, 0.0, NAN]), spread([INF, -NAN, 0.0, 0.0, 0.0]), spread([-INF; 5])];
+    let dead =
+        [spread([0.0, 0.0, 0.0, 0.0, NAN]), spread([INF, -NAN, 0.0, 0.0, 0.0]), spread([-INF; 5])];
     let rows = [&[infinities, zeros][..], &dead].concat();
-    for plan in [Plan::for_softmax([1, 20_000], device)[0], Plan::for_softmax([512, 20_000], device)[0]] {
+    for plan in
+        [Plan::for_softmax([1, 20_000], device)[0], Plan::for_softmax([512, 20_000], device)[0]]
+    {
         for temperature in [1.0, 0.0] {
             let options = SoftmaxOptions::default().with_plan(plan);
-            let got = read(softmax_with(tensor(&rows, dtype, device), &Temperature::new(&[temperature], device).unwrap(), options));
+            let got = read(softmax_with(
+                tensor(&rows, dtype, device),
+                &Temperature::new(&[temperature], device).unwrap(),
+                options,
+            ));
             for (got, row) in got.iter().zip(&rows) {
                 match reference::softmax(row, temperature) {
-                    Some(want) => assert_probabilities(got, &want, dtype, &format!("T = {temperature}")),
-                    None => assert!(got.iter().all(|value| value.is_nan()), "a dead row at T = {temperature}"),
+                    Some(want) => {
+                        assert_probabilities(got, &want, dtype, &format!("T = {temperature}"))
+                    }
+                    None => assert!(
+                        got.iter().all(|value| value.is_nan()),
+                        "a dead row at T = {temperature}"
+                    ),
                 }
             }
             let shared = if temperature == 0.0 { [1.0, 0.0] } else { [0.5, 0.5] };
@@ -101,25 +142,32 @@ fn extreme_temperatures_are_safe(device: &Device) {
     let rows = [[1.0, 3e4, -INF, 3e4, -3e4]; 4];
     let got = read(softmax(f32s(&rows, device), &Temperature::new(&temperatures, device).unwrap()));
     for (got, temperature) in got.iter().zip(temperatures) {
-        assert_probabilities(got, &reference::softmax(&rows[0], temperature).unwrap(), DType::F32, &format!("T = {temperature:e}"));
+        assert_probabilities(
+            got,
+            &reference::softmax(&rows[0], temperature).unwrap(),
+            DType::F32,
+            &format!("T = {temperature:e}"),
+        );
     }
 }
 
 fn a_bad_temperature_on_the_device_spoils_its_row_alone(device: &Device) {
-    let temperatures = Tensor::<1>::from_data(TensorData::from([-1.0, NAN, INF, 2.0]), (device, DType::F32));
+    let temperatures =
+        Tensor::<1>::from_data(TensorData::from([-1.0, NAN, INF, 2.0]), (device, DType::F32));
     let got = read(softmax(f32s(&[[1.0, 1.0]; 4], device), &temperatures.into()));
     assert!(got[..3].iter().flatten().all(|value| value.is_nan()), "{got:?}");
     assert_eq!(got[3], [0.5, 0.5]);
 }
 
 fn agrees_with_burn_on_grammar_masked_rows(device: &Device) {
-    let rows: Vec<_> = (0..4).map(|seed| fused_ops_reference::inputs::Logits::Sparse.row(32_000, seed)).collect();
+    let rows: Vec<_> =
+        (0..4).map(|seed| fused_ops_reference::inputs::Logits::Sparse.row(32_000, seed)).collect();
     let logits = f32s(&rows, device);
     let stock = read(activation::softmax(logits.clone() / 0.7, 1));
     let ours = read(softmax(logits, &Temperature::new(&[0.7], device).unwrap()));
     for (&ours, &stock) in ours.iter().flatten().zip(stock.iter().flatten()) {
         // Each side has its own error.
-        let bound = 2.0 * probability_bound(stock.into(), DType::F32);
+        let bound = 2.0 * bounds::probability(stock.into(), Format::F32);
         assert!(f64::from(ours - stock).abs() <= bound, "{ours:e} against Burn's {stock:e}");
     }
 }

@@ -1,8 +1,11 @@
 //! The harness, and the helpers that tests share.
 
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
-use fused_ops_reference::inputs::Logits;
-use fused_ops_workspace::device::{Backend, Chosen};
+use fused_ops_reference::{bounds, inputs::Logits};
+use fused_ops_workspace::{
+    device::{Backend, Chosen},
+    tensors::format_of,
+};
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -45,10 +48,14 @@ impl Suite {
         let chosen = self.chosen.clone();
         let Chosen { backend, device } = &chosen;
         let lacks = match needs {
-            Needs::Dtype(dtype) if !device.supports_dtype(dtype) => Some(format!("the device has no {dtype:?}")),
+            Needs::Dtype(dtype) if !device.supports_dtype(dtype) => {
+                Some(format!("the device has no {dtype:?}"))
+            }
             Needs::Kernels if *backend == Backend::Flex => Some("Flex runs no kernels".into()),
             Needs::Gpu if !chosen.is_gpu() => Some("too large without a GPU".into()),
-            Needs::ServerGpu if !matches!(backend, Backend::Cuda | Backend::Rocm) => Some("needs CUDA or ROCm".into()),
+            Needs::ServerGpu if !matches!(backend, Backend::Cuda | Backend::Rocm) => {
+                Some("needs CUDA or ROCm".into())
+            }
             _ => None,
         };
         self.trials.push(Trial::ignorable_test(name, move || {
@@ -63,7 +70,9 @@ impl Suite {
 
     pub fn for_each_dtype(&mut self, name: &str, test: fn(&Device, DType)) {
         for dtype in DTYPES {
-            self.add(format!("{name}::{dtype:?}"), Needs::Dtype(dtype), move |device| test(device, dtype));
+            self.add(format!("{name}::{dtype:?}"), Needs::Dtype(dtype), move |device| {
+                test(device, dtype)
+            });
         }
     }
 
@@ -122,34 +131,21 @@ pub fn cycled<T: Clone>(items: &[T], count: usize) -> Vec<T> {
     items.iter().cycle().take(count).cloned().collect()
 }
 
-/// The most that a probability can be off when computed in f32 and rounded once to `dtype`.
-///
-/// The exponent carries three roundings, which the exponential turns into a relative error in
-/// proportion to it. The constant covers two exponentials, the sum's tree and the division. Below
-/// the smallest normal f32 a device may flush to zero.
-pub fn probability_bound(want: f64, dtype: DType) -> f64 {
-    let arithmetic = (2.0 * want.max(f64::MIN_POSITIVE).ln().abs() + 24.0) * f64::from(f32::EPSILON);
-    let (rounding, smallest) = match dtype {
-        DType::F16 => (2f64.powi(-11), 2f64.powi(-25)),
-        DType::BF16 => (2f64.powi(-8), f32::MIN_POSITIVE.into()),
-        _ => (0.0, f32::MIN_POSITIVE.into()),
-    };
-    if want == 0.0 { 0.0 } else { want * (arithmetic + rounding) + smallest }
-}
-
 #[track_caller]
 pub fn assert_probabilities(got: &[f32], want: &[f64], dtype: DType, context: &str) {
     assert_eq!(got.len(), want.len(), "{context}");
     for (token, (&got, &want)) in got.iter().zip(want).enumerate() {
         let error = (f64::from(got) - want).abs();
-        assert!(error <= probability_bound(want, dtype), "{context}: token {token} has {got:e}, not {want:e}");
+        assert!(
+            error <= bounds::probability(want, format_of(dtype)),
+            "{context}: token {token} has {got:e}, not {want:e}"
+        );
     }
 }
 
-/// As [`probability_bound`], where a relative error has become an absolute one.
 #[track_caller]
 pub fn assert_logprob(got: f32, want: f64, context: &str) {
-    let close = (f64::from(got) - want).abs() <= (3.0 * want.abs() + 24.0) * f64::from(f32::EPSILON);
+    let close = (f64::from(got) - want).abs() <= bounds::logprob(want);
     let right = if want.is_finite() { close } else { got <= f32::MIN };
     assert!(right, "{context}: logprob {got}, not {want}");
 }

@@ -39,14 +39,22 @@ impl Op {
     /// Checks a setting with a value for each row, or one for all.
     #[track_caller]
     pub fn per_row(self, name: &str, [len]: [usize; 1], rows: usize) {
-        self.expect(len == 1 || len == rows, format_args!("one {name}, or one for each of {rows} rows"), len);
+        self.expect(
+            len == 1 || len == rows,
+            format_args!("one {name}, or one for each of {rows} rows"),
+            len,
+        );
     }
 
     /// Refuses a tensor that autodiff tracks, rather than detach it silently.
     #[cfg(feature = "autodiff")]
     #[track_caller]
     pub fn untracked(self, name: &str, tracked: bool) {
-        assert!(!tracked, "{}: has no gradient, but autodiff tracks its {name}; call `detach` first", self.0);
+        assert!(
+            !tracked,
+            "{}: has no gradient, but autodiff tracks its {name}; call `detach` first",
+            self.0
+        );
     }
 }
 

@@ -21,7 +21,12 @@ pub enum Error {
 }
 
 /// Refuses the setting `name` unless it is `valid`.
-pub(crate) fn require(valid: bool, name: &'static str, wanted: impl Display, found: impl Display) -> Result<(), Error> {
+pub(crate) fn require(
+    valid: bool,
+    name: &'static str,
+    wanted: impl Display,
+    found: impl Display,
+) -> Result<(), Error> {
     if valid {
         return Ok(());
     }

@@ -1,4 +1,6 @@
-use crate::{Filter, FusedOps, Plan, TopP, check::Op, per_row::to_i32, plan::hardware, setters::setters};
+use crate::{
+    Filter, FusedOps, Plan, TopP, check::Op, per_row::to_i32, plan::hardware, setters::setters,
+};
 use burn::{
     backend::Dispatch,
     tensor::{Int, Tensor},

@@ -41,7 +41,11 @@ impl Plan {
         Self::listed(device, |hardware| SelectionPlan::legal(hardware, shape), Choice::Selection)
     }
 
-    pub(crate) fn softmax(self, hardware: &Hardware, shape @ [rows, width]: [usize; 2]) -> Result<SoftmaxPlan, Refusal> {
+    pub(crate) fn softmax(
+        self,
+        hardware: &Hardware,
+        shape @ [rows, width]: [usize; 2],
+    ) -> Result<SoftmaxPlan, Refusal> {
         hardware.addresses(rows * width)?;
         match self.0 {
             Choice::Softmax(plan) => plan.validated(hardware, width),
@@ -49,7 +53,11 @@ impl Plan {
         }
     }
 
-    pub(crate) fn selection(self, hardware: &Hardware, shape @ [rows, vocab]: [usize; 2]) -> Result<SelectionPlan, Refusal> {
+    pub(crate) fn selection(
+        self,
+        hardware: &Hardware,
+        shape @ [rows, vocab]: [usize; 2],
+    ) -> Result<SelectionPlan, Refusal> {
         hardware.addresses(rows * vocab)?;
         match self.0 {
             Choice::Selection(plan) => plan.validated(hardware, vocab),
@@ -65,7 +73,11 @@ impl Plan {
         }
     }
 
-    fn listed<P>(device: &Device, legal: impl Fn(&Hardware) -> Vec<P>, choice: fn(P) -> Choice) -> Vec<Self> {
+    fn listed<P>(
+        device: &Device,
+        legal: impl Fn(&Hardware) -> Vec<P>,
+        choice: fn(P) -> Choice,
+    ) -> Vec<Self> {
         match hardware(device) {
             Some(hardware) => legal(&hardware).into_iter().map(choice).map(Self).collect(),
             None => vec![Self::default()],

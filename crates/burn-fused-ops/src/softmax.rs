@@ -64,7 +64,11 @@ pub fn softmax<const D: usize>(logits: Tensor<D>, temperature: &Temperature) -> 
 /// # Ok::<(), burn_fused_ops::Error>(())
 /// ```
 #[track_caller]
-pub fn softmax_with<const D: usize>(logits: Tensor<D>, temperature: &Temperature, options: SoftmaxOptions) -> Tensor<D> {
+pub fn softmax_with<const D: usize>(
+    logits: Tensor<D>,
+    temperature: &Temperature,
+    options: SoftmaxOptions,
+) -> Tensor<D> {
     let (Temperature(temperature), device) = (temperature, logits.device());
     let shape @ [rows, width] = SOFTMAX.rows("logits", &logits);
     SOFTMAX.per_row("temperature", temperature.dims(), rows);
@@ -76,5 +80,9 @@ pub fn softmax_with<const D: usize>(logits: Tensor<D>, temperature: &Temperature
         SOFTMAX.accept(options.plan.softmax(&hardware, shape));
     }
     let temperature = temperature.clone().into_dispatch();
-    Tensor::from_dispatch(Dispatch::temperature_softmax(logits.into_dispatch(), temperature, options))
+    Tensor::from_dispatch(Dispatch::temperature_softmax(
+        logits.into_dispatch(),
+        temperature,
+        options,
+    ))
 }

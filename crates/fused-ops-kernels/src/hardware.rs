@@ -38,12 +38,7 @@ pub enum Refusal {
     #[error(
         "wanted a cube dimension from 1 to {any}, or a multiple of {lanes} up to {most}, found {found}"
     )]
-    CubeDim {
-        found: u32,
-        any: u32,
-        lanes: u32,
-        most: u32,
-    },
+    CubeDim { found: u32, any: u32, lanes: u32, most: u32 },
     #[error("wanted a plan made for this op, shape and device, found {0}")]
     ForeignPlan(String),
     #[error("wanted a device with 64-bit integers in kernels, found one without")]

@@ -32,7 +32,8 @@ impl Rows {
     /// Whether every row is whole aligned vectors. The last may reach into the row's padding.
     pub(crate) fn fits_vector(&self, vector: usize) -> bool {
         let start = self.handle.offset_start.unwrap_or(0) as usize / self.dtype.size();
-        (start | self.stride).is_multiple_of(vector) && self.holds(self.width.next_multiple_of(vector))
+        (start | self.stride).is_multiple_of(vector)
+            && self.holds(self.width.next_multiple_of(vector))
     }
 
     pub(crate) fn buffer(&self) -> BufferArg {

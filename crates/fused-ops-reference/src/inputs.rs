@@ -23,14 +23,23 @@ pub enum Logits {
 
 impl Logits {
     /// Every shape.
-    pub const ALL: [Self; 7] = [Self::Peaked, Self::Flat, Self::Tied, Self::Equal, Self::Bimodal, Self::Sparse, Self::Floored];
+    pub const ALL: [Self; 7] = [
+        Self::Peaked,
+        Self::Flat,
+        Self::Tied,
+        Self::Equal,
+        Self::Bimodal,
+        Self::Sparse,
+        Self::Floored,
+    ];
 
     /// A row with at least one finite logit.
     pub fn row(self, vocab: usize, seed: u64) -> Vec<f32> {
         let rng = &mut StdRng::seed_from_u64(seed);
         let mut row: Vec<f32> = (0..vocab).map(|_| self.logit(rng)).collect();
         match self {
-            Self::Peaked => (0..16).for_each(|_| row[rng.random_range(0..vocab)] += rng.random_range(10.0..16.0)),
+            Self::Peaked => (0..16)
+                .for_each(|_| row[rng.random_range(0..vocab)] += rng.random_range(10.0..16.0)),
             Self::Sparse => row[rng.random_range(0..vocab)] = 1.0,
             _ => {}
         }

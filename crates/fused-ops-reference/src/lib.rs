@@ -1,5 +1,6 @@
 //! Plain f64 loops and sorts: the oracle for the tests and the benchmark. Nothing here is shared
 //! with the code that it checks.
 
+pub mod bounds;
 pub mod inputs;
 pub mod sampling;

@@ -57,8 +57,12 @@ impl Adjustments<'_> {
                 *logit -= f64::from(self.frequency) * count as f64 + f64::from(self.presence);
             }
         }
-        let allowed = |token: usize| self.grammar.is_none_or(|words| words[token / 32] >> (token % 32) & 1 == 1);
-        (0..row.len()).map(|token| if allowed(token) { row[token] as f32 } else { f32::NEG_INFINITY }).collect()
+        let allowed = |token: usize| {
+            self.grammar.is_none_or(|words| words[token / 32] >> (token % 32) & 1 == 1)
+        };
+        (0..row.len())
+            .map(|token| if allowed(token) { row[token] as f32 } else { f32::NEG_INFINITY })
+            .collect()
     }
 }
 
@@ -66,7 +70,11 @@ impl Adjustments<'_> {
 pub fn exponents(logits: &[f32], temperature: f32) -> Option<Vec<f64>> {
     let peak = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let exponent = |&logit: &f32| {
-        if logit == peak { 0.0 } else { (f64::from(logit) - f64::from(peak)) / f64::from(temperature) }
+        if logit == peak {
+            0.0
+        } else {
+            (f64::from(logit) - f64::from(peak)) / f64::from(temperature)
+        }
     };
     let alive = peak > f32::NEG_INFINITY && !logits.iter().any(|logit| logit.is_nan());
     alive.then(|| logits.iter().map(exponent).collect())
@@ -100,10 +108,12 @@ impl Selection {
     pub fn new(logits: &[f32], filters: Filters) -> Option<Self> {
         let exponents = exponents(logits, filters.temperature)?;
         let logit = |token: &u32| logits[*token as usize];
-        let mut ranking: Vec<u32> = (0..logits.len() as u32).filter(|token| logit(token) > f32::NEG_INFINITY).collect();
+        let mut ranking: Vec<u32> =
+            (0..logits.len() as u32).filter(|token| logit(token) > f32::NEG_INFINITY).collect();
         ranking.sort_by(|left, right| logit(right).partial_cmp(&logit(left)).expect("no NaN"));
 
-        let mut weights: Vec<f64> = ranking.iter().map(|&token| exponents[token as usize].exp()).collect();
+        let mut weights: Vec<f64> =
+            ranking.iter().map(|&token| exponents[token as usize].exp()).collect();
         weights.retain(|&weight| weight >= f64::from(filters.min_p));
         if filters.temperature == 0.0 {
             weights.truncate(1);
@@ -112,11 +122,19 @@ impl Selection {
         }
         let total: f64 = weights.iter().sum();
         let nucleus = |slack: f64| {
-            let before = weights.iter().scan(0.0, |sum, weight| Some(std::mem::replace(sum, *sum + weight)));
-            let below = |before: &f64| filters.top_p >= 1.0 || before / total < f64::from(filters.top_p) + slack;
+            let before =
+                weights.iter().scan(0.0, |sum, weight| Some(std::mem::replace(sum, *sum + weight)));
+            let below = |before: &f64| {
+                filters.top_p >= 1.0 || before / total < f64::from(filters.top_p) + slack
+            };
             before.take_while(below).count().max(1)
         };
-        Some(Self { kept: nucleus(0.0), allowed: nucleus(-TOP_P_SLACK)..=nucleus(TOP_P_SLACK), ranking, exponents })
+        Some(Self {
+            kept: nucleus(0.0),
+            allowed: nucleus(-TOP_P_SLACK)..=nucleus(TOP_P_SLACK),
+            ranking,
+            exponents,
+        })
     }
 
     /// Whether `tokens`, in any order, are a right kept set.
@@ -126,7 +144,8 @@ impl Selection {
             tokens.sort_unstable();
             tokens
         };
-        self.allowed.contains(&tokens.len()) && sorted(tokens) == sorted(&self.ranking[..tokens.len()])
+        self.allowed.contains(&tokens.len())
+            && sorted(tokens) == sorted(&self.ranking[..tokens.len()])
     }
 
     /// Whether `token` may be drawn.
@@ -152,7 +171,11 @@ mod tests {
     fn top_p_is_over_what_top_k_left() {
         let filters = Filters { top_k: 3, top_p: 0.85, ..Filters::OFF };
         let selection = Selection::new(&[1.0, 3.0, 0.0, 2.0, 0.5, 0.5], filters).unwrap();
-        assert!(selection.accepts(&[3, 1]) && !selection.accepts(&[1, 3, 0]) && !selection.accepts(&[1, 0]));
+        assert!(
+            selection.accepts(&[3, 1])
+                && !selection.accepts(&[1, 3, 0])
+                && !selection.accepts(&[1, 0])
+        );
         assert!((selection.logprobs(2)[1].exp() - 0.731_059).abs() < 1e-6);
     }
 }

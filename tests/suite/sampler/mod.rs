@@ -42,7 +42,12 @@ fn assorted_requests() -> Vec<Request> {
         (1.0, 1.0, 0, 1.0),
     ];
     let request = |(seed, (temperature, min_p, top_k, top_p))| {
-        Request::default().with_temperature(temperature).with_min_p(min_p).with_top_k(top_k).with_top_p(top_p).with_seed(seed)
+        Request::default()
+            .with_temperature(temperature)
+            .with_min_p(min_p)
+            .with_top_k(top_k)
+            .with_top_p(top_p)
+            .with_seed(seed)
     };
     (1..).zip(settings).map(request).collect()
 }
@@ -50,30 +55,48 @@ fn assorted_requests() -> Vec<Request> {
 /// Adds a bias, penalties and a prompt. The values are dyadic, so that the adjusted logits of a
 /// 16-bit row are exact in f32 and rank as the reference's do.
 fn with_adjustments(request: Request, vocab: usize, rng: &mut StdRng) -> Request {
-    let mut bias: Vec<(u32, f32)> = (0..4).map(|_| (rng.random_range(0..vocab as u32), rng.random_range(-8..40) as f32 / 2.0)).collect();
+    let mut bias: Vec<(u32, f32)> = (0..4)
+        .map(|_| (rng.random_range(0..vocab as u32), rng.random_range(-8..40) as f32 / 2.0))
+        .collect();
     bias.sort_by_key(|&(token, _)| token);
     bias.dedup_by_key(|&mut (token, _)| token);
-    let mut prompt: Vec<u32> = (0..rng.random_range(0..6)).map(|_| rng.random_range(0..vocab as u32)).collect();
+    let mut prompt: Vec<u32> =
+        (0..rng.random_range(0..6)).map(|_| rng.random_range(0..vocab as u32)).collect();
     prompt.push(bias[0].0);
     let mut request = request.with_logit_bias(bias).with_prompt(prompt);
     if rng.random_bool(0.8) {
-        request = request.with_repetition_penalty(2.0).with_frequency_penalty(0.25).with_presence_penalty(-0.5);
+        request = request
+            .with_repetition_penalty(2.0)
+            .with_frequency_penalty(0.25)
+            .with_presence_penalty(-0.5);
         request.repetition_window = rng.random_bool(0.5).then(|| rng.random_range(0..6));
     }
     request
 }
 
 fn random_grammar(rows: usize, vocab: usize, rng: &mut StdRng) -> Vec<Vec<u32>> {
-    (0..rows).map(|_| (0..vocab.div_ceil(32)).map(|_| rng.random::<u32>() | rng.random::<u32>()).collect()).collect()
+    (0..rows)
+        .map(|_| {
+            (0..vocab.div_ceil(32)).map(|_| rng.random::<u32>() | rng.random::<u32>()).collect()
+        })
+        .collect()
 }
 
 fn grammar_tensor(words: &[Vec<u32>], device: &Device) -> Tensor<2, Int> {
-    let data = TensorData::new(words.iter().flatten().map(|&word| word as i32).collect(), [words.len(), words[0].len()]);
+    let data = TensorData::new(
+        words.iter().flatten().map(|&word| word as i32).collect(),
+        [words.len(), words[0].len()],
+    );
     Tensor::from_data(data, (device, DType::I32))
 }
 
 /// The reference's view of a row.
-fn reference(logits: &[f32], request: &Request, history: &History, grammar: Option<&[u32]>) -> Option<Selection> {
+fn reference(
+    logits: &[f32],
+    request: &Request,
+    history: &History,
+    grammar: Option<&[u32]>,
+) -> Option<Selection> {
     let adjustments = Adjustments {
         bias: &request.logit_bias,
         grammar,
@@ -92,7 +115,12 @@ fn reference(logits: &[f32], request: &Request, history: &History, grammar: Opti
 #[track_caller]
 fn assert_distribution(logprobs: &[f32], selection: &Selection, context: &str) -> Vec<f64> {
     let kept = kept(logprobs);
-    assert!(selection.accepts(&kept), "{context}: kept {}, not the best {:?}", kept.len(), selection.allowed);
+    assert!(
+        selection.accepts(&kept),
+        "{context}: kept {}, not the best {:?}",
+        kept.len(),
+        selection.allowed
+    );
     let want = selection.logprobs(kept.len());
     logprobs.iter().zip(&want).for_each(|(&got, &want)| assert_logprob(got, want, context));
     want

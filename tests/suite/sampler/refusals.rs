@@ -16,7 +16,8 @@ fn assert_names<T>(result: Result<T, Error>, setting: &str) {
 
 fn bad_requests_are_refused(device: &Device) {
     let config = SamplerConfig::new(4, 1).with_history(2).with_bias_entries(2);
-    let mut sampler = sampler_with(config, &[Request::greedy().with_logit_bias(vec![(3, 9.0)])], device);
+    let mut sampler =
+        sampler_with(config, &[Request::greedy().with_logit_bias(vec![(3, 9.0)])], device);
     let good = Request::default;
     for (request, setting) in [
         (good().with_temperature(-0.1), "temperature"),

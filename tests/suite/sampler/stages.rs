@@ -7,7 +7,10 @@ use rand::SeedableRng;
 const TOP_N: usize = 5;
 
 pub fn register(suite: &mut Suite) {
-    suite.for_each_dtype("sampler::stages::filters_match_the_reference", filters_match_the_reference);
+    suite.for_each_dtype(
+        "sampler::stages::filters_match_the_reference",
+        filters_match_the_reference,
+    );
     tests!(suite, Needs::Nothing;
         model_vocabularies_match_the_reference,
         all_stages_match_the_reference,
@@ -19,7 +22,14 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// One step of `config.slots` rows that repeat `rows` and `requests`.
-fn check(device: &Device, config: SamplerConfig, rows: &[Vec<f32>], requests: &[Request], dtype: DType, grammar: Option<&[Vec<u32>]>) {
+fn check(
+    device: &Device,
+    config: SamplerConfig,
+    rows: &[Vec<f32>],
+    requests: &[Request],
+    dtype: DType,
+    grammar: Option<&[Vec<u32>]>,
+) {
     let (slots, requests) = (config.slots, cycled(requests, rows.len()));
     let mut sampler = sampler_with(config, &cycled(&requests, slots), device);
     let mut batch = Batch::from(tensor(&cycled(rows, slots), dtype, device));
@@ -30,7 +40,9 @@ fn check(device: &Device, config: SamplerConfig, rows: &[Vec<f32>], requests: &[
     let sampled = sampler.sample(batch);
     let (tokens, flagged) = (read_ints(sampled.tokens), read_ints(sampled.flagged));
     assert_eq!(tokens, cycled(&tokens[..rows.len()], slots));
-    let report = sampled.logprobs.map(|Logprobs { token, top_tokens, top, .. }| (read(token).remove(0), read_ints(top_tokens), read(top)));
+    let report = sampled.logprobs.map(|Logprobs { token, top_tokens, top, .. }| {
+        (read(token).remove(0), read_ints(top_tokens), read(top))
+    });
     assert_eq!(report.is_some(), config.logprobs.is_some());
 
     for (index, (row, request)) in rows.iter().zip(&requests).enumerate() {
@@ -55,8 +67,16 @@ fn check(device: &Device, config: SamplerConfig, rows: &[Vec<f32>], requests: &[
         assert_logprob(drawn[index], want[token], &context);
         for place in 0..config.top_n {
             let token = selection.ranking[..listed].get(place);
-            assert_eq!(top_tokens[index * config.top_n + place], token.map_or(-1, |&token| token as i32), "{context}");
-            assert_logprob(top[index][place], token.map_or(f64::NEG_INFINITY, |&token| want[token as usize]), &context);
+            assert_eq!(
+                top_tokens[index * config.top_n + place],
+                token.map_or(-1, |&token| token as i32),
+                "{context}"
+            );
+            assert_logprob(
+                top[index][place],
+                token.map_or(f64::NEG_INFINITY, |&token| want[token as usize]),
+                &context,
+            );
         }
     }
 }
@@ -71,17 +91,28 @@ fn filters_match_the_reference(device: &Device, dtype: DType) {
 fn model_vocabularies_match_the_reference(device: &Device) {
     for (turn, vocab) in MODEL_VOCABS.into_iter().enumerate() {
         let rows = assorted_rows(4, vocab, DType::F32, 2);
-        check(device, SamplerConfig::new(vocab, 4), &rows, &assorted_requests()[turn * 2..], DType::F32, None);
+        check(
+            device,
+            SamplerConfig::new(vocab, 4),
+            &rows,
+            &assorted_requests()[turn * 2..],
+            DType::F32,
+            None,
+        );
     }
 }
 
 fn check_all_stages(device: &Device, config: SamplerConfig, distinct: usize) {
     let (rng, vocab) = (&mut StdRng::seed_from_u64(3), config.vocab);
     let rows = assorted_rows(distinct, vocab, DType::F16, 3);
-    let requests: Vec<_> = cycled(&assorted_requests(), distinct).into_iter().map(|request| with_adjustments(request, vocab, rng)).collect();
+    let requests: Vec<_> = cycled(&assorted_requests(), distinct)
+        .into_iter()
+        .map(|request| with_adjustments(request, vocab, rng))
+        .collect();
     let grammar = random_grammar(distinct, vocab, rng);
     for source in [LogprobSource::Unmodified, LogprobSource::Final] {
-        let config = config.with_history(16).with_bias_entries(4).with_logprobs(source).with_top_n(TOP_N);
+        let config =
+            config.with_history(16).with_bias_entries(4).with_logprobs(source).with_top_n(TOP_N);
         check(device, config, &rows, &requests, DType::F32, Some(&grammar));
     }
 }
@@ -102,13 +133,23 @@ fn large_batches_match_the_reference(device: &Device) {
 }
 
 fn the_top_n_of_tied_rows_are_their_lowest_ids(device: &Device) {
-    let config = SamplerConfig::new(1031, 7).with_logprobs(LogprobSource::Unmodified).with_top_n(256);
-    check(device, config, &assorted_rows(7, 1031, DType::F32, 5), &[Request::greedy()], DType::F32, None);
+    let config =
+        SamplerConfig::new(1031, 7).with_logprobs(LogprobSource::Unmodified).with_top_n(256);
+    check(
+        device,
+        config,
+        &assorted_rows(7, 1031, DType::F32, 5),
+        &[Request::greedy()],
+        DType::F32,
+        None,
+    );
 }
 
 fn logprobs_need_no_top_n(device: &Device) {
-    let config = SamplerConfig::new(4, 1).with_truncation(false).with_logprobs(LogprobSource::Final);
-    let logprobs = sampler_with(config, &[], device).sample(f32s(&[[2.0; 4]], device)).logprobs.unwrap();
+    let config =
+        SamplerConfig::new(4, 1).with_truncation(false).with_logprobs(LogprobSource::Final);
+    let logprobs =
+        sampler_with(config, &[], device).sample(f32s(&[[2.0; 4]], device)).logprobs.unwrap();
     assert_eq!((logprobs.top.dims(), logprobs.top_tokens.dims()), ([1, 0], [1, 0]));
     assert_logprob(read(logprobs.token)[0][0], 0.25f64.ln(), "one of four");
 }

@@ -48,7 +48,8 @@ impl Kept {
 
         let least_exponent = f64::from(min_p).ln();
         let likely = |rank: &Rank| kept.exponent(row[rank.1 as usize]) >= least_exponent;
-        let mut contenders: Vec<Rank> = ranks(row).filter(|rank| *rank <= kept.last).filter(likely).collect();
+        let mut contenders: Vec<Rank> =
+            ranks(row).filter(|rank| *rank <= kept.last).filter(likely).collect();
         keep_best(&mut contenders, top_k);
         let mut weighted: Vec<(Rank, f64)> =
             contenders.into_iter().map(|rank| (rank, kept.weight(row[rank.1 as usize]))).collect();
@@ -102,7 +103,8 @@ impl Kept {
 
     /// The best `count` kept tokens, best first.
     pub fn best(&self, row: &[f32], count: usize) -> Vec<u32> {
-        let mut best: Vec<Rank> = ranks(row).filter(|rank| count > 0 && *rank <= self.last).collect();
+        let mut best: Vec<Rank> =
+            ranks(row).filter(|rank| count > 0 && *rank <= self.last).collect();
         keep_best(&mut best, count);
         best.sort_unstable();
         best.into_iter().map(|rank| rank.1).collect()

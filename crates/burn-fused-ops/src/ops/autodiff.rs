@@ -2,17 +2,26 @@
 
 use crate::{Filter, FusedOps, Plan, SoftmaxOptions, check::Op, mask::MASK, softmax::SOFTMAX};
 use burn::backend::{
-    Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy, tensor::FloatTensor,
+    Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
+    tensor::FloatTensor,
 };
 
 impl<B: FusedOps, C: CheckpointStrategy> FusedOps for Autodiff<B, C> {
-    fn temperature_softmax(logits: FloatTensor<Self>, temperature: FloatTensor<Self>, options: SoftmaxOptions) -> FloatTensor<Self> {
+    fn temperature_softmax(
+        logits: FloatTensor<Self>,
+        temperature: FloatTensor<Self>,
+        options: SoftmaxOptions,
+    ) -> FloatTensor<Self> {
         let logits = untracked::<B, C>(SOFTMAX, "logits", logits);
         let temperature = untracked::<B, C>(SOFTMAX, "temperature", temperature);
         Self::from_inner(B::temperature_softmax(logits, temperature, options))
     }
 
-    fn top_k_top_p(logits: FloatTensor<Self>, filter: Filter<Self>, plan: Plan) -> FloatTensor<Self> {
+    fn top_k_top_p(
+        logits: FloatTensor<Self>,
+        filter: Filter<Self>,
+        plan: Plan,
+    ) -> FloatTensor<Self> {
         let inner = |p: FloatTensor<Self>| untracked::<B, C>(MASK, "top_p", p);
         let filter = match filter {
             Filter::TopK(k) => Filter::TopK(k),
@@ -23,7 +32,11 @@ impl<B: FusedOps, C: CheckpointStrategy> FusedOps for Autodiff<B, C> {
     }
 }
 
-fn untracked<B: FusedOps, C: CheckpointStrategy>(op: Op, name: &str, tensor: FloatTensor<Autodiff<B, C>>) -> FloatTensor<B> {
+fn untracked<B: FusedOps, C: CheckpointStrategy>(
+    op: Op,
+    name: &str,
+    tensor: FloatTensor<Autodiff<B, C>>,
+) -> FloatTensor<B> {
     op.untracked(name, tensor.is_tracked());
     Autodiff::<B, C>::inner(tensor)
 }

@@ -14,9 +14,14 @@ use half::{bf16, f16};
 type FlexTensor = FloatTensor<Flex>;
 
 impl FusedOps for Flex {
-    fn temperature_softmax(logits: FlexTensor, temperature: FlexTensor, options: SoftmaxOptions) -> FlexTensor {
+    fn temperature_softmax(
+        logits: FlexTensor,
+        temperature: FlexTensor,
+        options: SoftmaxOptions,
+    ) -> FlexTensor {
         let dtype = options.output_dtype(logits.dtype());
-        let logits = if dtype == logits.dtype() { logits } else { Self::float_cast(logits, dtype.into()) };
+        let logits =
+            if dtype == logits.dtype() { logits } else { Self::float_cast(logits, dtype.into()) };
         let temperature = per_row::<f32>(Some(temperature), 1.0);
         rewrite_rows(logits, |row, values| host::softmax(values, temperature(row)))
     }
@@ -26,7 +31,10 @@ impl FusedOps for Flex {
         let (top_k, top_p) = (per_row::<i32>(top_k, 0), per_row::<f32>(top_p, 1.0));
         rewrite_rows(logits, |row, values| {
             let top_k = top_k(row).max(0) as usize;
-            host::mask(values, Truncation { temperature: 1.0, min_p: 0.0, top_k, top_p: top_p(row) });
+            host::mask(
+                values,
+                Truncation { temperature: 1.0, min_p: 0.0, top_k, top_p: top_p(row) },
+            );
         })
     }
 }
@@ -43,8 +51,16 @@ fn rewrite_rows(tensor: FlexTensor, rewrite: impl Fn(usize, &mut [f32])) -> Flex
     let mut tensor = if packed { tensor } else { tensor.to_contiguous() };
     let len = rows * width;
     match tensor.dtype() {
-        DType::F16 => rewrite_as(&mut tensor.storage_mut()[..len], width, f16::to_f32, f16::from_f32, rewrite),
-        DType::BF16 => rewrite_as(&mut tensor.storage_mut()[..len], width, bf16::to_f32, bf16::from_f32, rewrite),
+        DType::F16 => {
+            rewrite_as(&mut tensor.storage_mut()[..len], width, f16::to_f32, f16::from_f32, rewrite)
+        }
+        DType::BF16 => rewrite_as(
+            &mut tensor.storage_mut()[..len],
+            width,
+            bf16::to_f32,
+            bf16::from_f32,
+            rewrite,
+        ),
         _ => rewrite_as(&mut tensor.storage_mut()[..len], width, f32::from, f32::from, rewrite),
     }
     tensor

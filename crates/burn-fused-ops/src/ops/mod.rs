@@ -27,11 +27,19 @@ pub use filter::Filter;
 pub trait FusedOps: Backend {
     /// [`softmax_with`](crate::softmax_with), on non-empty logits and f32 temperatures.
     #[fusion(dtype = options.output_dtype(logits), shape = logits)]
-    fn temperature_softmax(logits: FloatTensor<Self>, temperature: FloatTensor<Self>, options: SoftmaxOptions) -> FloatTensor<Self>;
+    fn temperature_softmax(
+        logits: FloatTensor<Self>,
+        temperature: FloatTensor<Self>,
+        options: SoftmaxOptions,
+    ) -> FloatTensor<Self>;
 
     /// [`top_k_top_p`](crate::top_k_top_p), on non-empty logits.
     #[fusion(dtype = logits, shape = logits)]
-    fn top_k_top_p(logits: FloatTensor<Self>, #[extension_type] filter: Filter<Self>, plan: Plan) -> FloatTensor<Self>;
+    fn top_k_top_p(
+        logits: FloatTensor<Self>,
+        #[extension_type] filter: Filter<Self>,
+        plan: Plan,
+    ) -> FloatTensor<Self>;
 }
 
 #[allow(missing_docs, reason = "the derived metadata type has none")]

@@ -31,7 +31,12 @@ impl Matrix {
     /// An unwritten matrix of this shape. Its rows are padded, so that any width is vectorised.
     pub fn sibling(&self, dtype: DType) -> Self {
         let CubeTensor { client, device, .. } = &self.tensor;
-        Self::new(burn_cubecl::ops::numeric::empty_device_dtype(client.clone(), device.clone(), self.tensor.shape(), dtype))
+        Self::new(burn_cubecl::ops::numeric::empty_device_dtype(
+            client.clone(),
+            device.clone(),
+            self.tensor.shape(),
+            dtype,
+        ))
     }
 
     /// Where an op on this matrix puts a result of `dtype`, unless it can write in place.
@@ -46,7 +51,12 @@ impl Matrix {
     }
 
     pub fn rows(&self) -> Rows {
-        Rows::new(self.tensor.handle.clone(), dtype_to_storage_type(self.tensor.dtype), self.shape(), self.stride)
+        Rows::new(
+            self.tensor.handle.clone(),
+            dtype_to_storage_type(self.tensor.dtype),
+            self.shape(),
+            self.stride,
+        )
     }
 }
 
@@ -55,7 +65,8 @@ fn row_stride(tensor: &CubeTensor) -> Option<usize> {
     let (&width, &column_stride) = axes.next()?;
     let mut leading = axes.filter(|&(&len, _)| len > 1);
     let (&rows, &stride) = leading.next().unwrap_or((&1, &width));
-    let even = leading.try_fold(rows * stride, |span, (&len, &outer)| (outer == span).then_some(span * len));
+    let even = leading
+        .try_fold(rows * stride, |span, (&len, &outer)| (outer == span).then_some(span * len));
     (even.is_some() && (column_stride == 1 || width == 1)).then_some(stride)
 }
 

@@ -68,7 +68,11 @@ impl<const D: usize> From<Tensor<D>> for Batch {
     #[track_caller]
     fn from(logits: Tensor<D>) -> Self {
         let shape = SAMPLER.rows("logits", &logits);
-        let logits = if D == 2 { Tensor::from_dispatch(logits.into_dispatch()) } else { logits.reshape(Shape::from(shape)) };
+        let logits = if D == 2 {
+            Tensor::from_dispatch(logits.into_dispatch())
+        } else {
+            logits.reshape(Shape::from(shape))
+        };
         Self { logits, slots: None, grammar: None }
     }
 }
@@ -81,20 +85,40 @@ impl Batch {
     pub(super) fn checked(self, config: &SamplerConfig, device: &Device) -> Self {
         let Self { logits, slots, grammar } = self;
         let [rows, vocab] = SAMPLER.rows("logits", &logits);
-        SAMPLER.expect(vocab == config.vocab, format_args!("logits of width {}", config.vocab), vocab);
+        SAMPLER.expect(
+            vocab == config.vocab,
+            format_args!("logits of width {}", config.vocab),
+            vocab,
+        );
         SAMPLER.same_device("the logits", logits.device(), device);
         #[cfg(feature = "autodiff")]
         SAMPLER.untracked("logits", logits.is_tracked());
         if let Some(slots) = &slots {
-            SAMPLER.expect(slots.dims() == [rows], format_args!("a slot for each of {rows} rows"), slots.dims());
+            SAMPLER.expect(
+                slots.dims() == [rows],
+                format_args!("a slot for each of {rows} rows"),
+                slots.dims(),
+            );
             SAMPLER.same_device("the slots", slots.device(), device);
         } else {
-            SAMPLER.expect(rows <= config.slots, format_args!("at most {} rows, one a slot", config.slots), rows);
+            SAMPLER.expect(
+                rows <= config.slots,
+                format_args!("at most {} rows, one a slot", config.slots),
+                rows,
+            );
         }
         if let Some(grammar) = &grammar {
             let (shape, dtype) = ([rows, vocab.div_ceil(32)], grammar.dtype());
-            SAMPLER.expect(grammar.dims() == shape, format_args!("a grammar mask of {shape:?}"), grammar.dims());
-            SAMPLER.expect(matches!(dtype, DType::I32 | DType::U32), format_args!("a grammar mask in i32 or u32"), dtype);
+            SAMPLER.expect(
+                grammar.dims() == shape,
+                format_args!("a grammar mask of {shape:?}"),
+                grammar.dims(),
+            );
+            SAMPLER.expect(
+                matches!(dtype, DType::I32 | DType::U32),
+                format_args!("a grammar mask in i32 or u32"),
+                dtype,
+            );
             SAMPLER.same_device("the grammar mask", grammar.device(), device);
         }
         Self {
@@ -116,10 +140,18 @@ impl Sampled {
     }
 }
 
-pub(super) fn ints<const D: usize>(values: Vec<i32>, shape: [usize; D], device: &Device) -> Tensor<D, Int> {
+pub(super) fn ints<const D: usize>(
+    values: Vec<i32>,
+    shape: [usize; D],
+    device: &Device,
+) -> Tensor<D, Int> {
     Tensor::from_data(TensorData::new(values, shape), (device, DType::I32))
 }
 
-pub(super) fn floats<const D: usize>(values: Vec<f32>, shape: [usize; D], device: &Device) -> Tensor<D> {
+pub(super) fn floats<const D: usize>(
+    values: Vec<f32>,
+    shape: [usize; D],
+    device: &Device,
+) -> Tensor<D> {
     Tensor::from_data(TensorData::new(values, shape), (device, DType::F32))
 }

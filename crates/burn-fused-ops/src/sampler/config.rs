@@ -95,10 +95,20 @@ impl SamplerConfig {
         within("bias_entries", self.bias_entries, 0, MAX_ENTRIES)?;
         within("slots", self.slots, 1, MAX_STATE_WORDS / self.layout().slot_words())?;
         within("top_n", self.top_n, 0, MAX_TOP_N)?;
-        require(self.top_n == 0 || self.logprobs.is_some(), "top_n", "0 while `logprobs` is off", self.top_n)
+        require(
+            self.top_n == 0 || self.logprobs.is_some(),
+            "top_n",
+            "0 while `logprobs` is off",
+            self.top_n,
+        )
     }
 
     pub(super) fn layout(&self) -> Layout {
-        Layout { vocab: self.vocab, slots: self.slots, biases: self.bias_entries, history: self.history }
+        Layout {
+            vocab: self.vocab,
+            slots: self.slots,
+            biases: self.bias_entries,
+            history: self.history,
+        }
     }
 }

@@ -25,9 +25,16 @@ pub(super) struct DeviceSlots {
 }
 
 impl DeviceSlots {
-    pub fn new(config: SamplerConfig, hardware: Hardware, settings: &Settings, device: &Device) -> Result<Self, Error> {
+    pub fn new(
+        config: SamplerConfig,
+        hardware: Hardware,
+        settings: &Settings,
+        device: &Device,
+    ) -> Result<Self, Error> {
         let plan = config.plan.selection(&hardware, [1, config.vocab]);
-        plan.map_err(|refusal| Error::Device(format!("the device cannot run this sampler: {refusal}")))?;
+        plan.map_err(|refusal| {
+            Error::Device(format!("the device cannot run this sampler: {refusal}"))
+        })?;
         let slot = config.layout().encode(settings, &Progress::default());
         let state = upload(slot.repeat(config.slots), device);
         Ok(Self { config, hardware, state, stream: StreamId::current() })
@@ -35,7 +42,12 @@ impl DeviceSlots {
 
     pub fn load(&mut self, slot: usize, settings: &Settings, progress: &Progress) {
         let words = upload(self.config.layout().encode(settings, progress), &self.state.device());
-        let state = Dispatch::load_slot(self.claim().into_dispatch(), words.into_dispatch(), slot, self.config);
+        let state = Dispatch::load_slot(
+            self.claim().into_dispatch(),
+            words.into_dispatch(),
+            slot,
+            self.config,
+        );
         self.state = Tensor::from_dispatch(state);
     }
 
@@ -58,14 +70,21 @@ impl DeviceSlots {
                 top: Tensor::from_dispatch(top),
             }),
         };
-        Sampled { tokens: Tensor::from_dispatch(drawn.tokens), flagged: Tensor::from_dispatch(drawn.flagged), logprobs }
+        Sampled {
+            tokens: Tensor::from_dispatch(drawn.tokens),
+            flagged: Tensor::from_dispatch(drawn.flagged),
+            logprobs,
+        }
     }
 
     #[track_caller]
     pub fn distribution(&mut self, batch: Batch, log: bool) -> Distribution {
         let (state, values, flagged) = Dispatch::distribution(self.inputs(batch), self.config, log);
         self.state = Tensor::from_dispatch(state);
-        Distribution { values: Tensor::from_dispatch(values), flagged: Tensor::from_dispatch(flagged) }
+        Distribution {
+            values: Tensor::from_dispatch(values),
+            flagged: Tensor::from_dispatch(flagged),
+        }
     }
 
     #[track_caller]

@@ -27,7 +27,12 @@ struct LiveRow {
     kept: Kept,
 }
 
-pub(super) fn sample(config: &SamplerConfig, settings: &[Settings], progress: &mut [Progress], batch: Batch) -> Sampled {
+pub(super) fn sample(
+    config: &SamplerConfig,
+    settings: &[Settings],
+    progress: &mut [Progress],
+    batch: Batch,
+) -> Sampled {
     let batch = HostBatch::read(batch);
     let (rows, top_n) = (batch.slots.len(), config.top_n);
     let (mut tokens, mut flagged) = (vec![0; rows], batch.not_padding());
@@ -35,7 +40,9 @@ pub(super) fn sample(config: &SamplerConfig, settings: &[Settings], progress: &m
     let (mut top_tokens, mut top) = (vec![-1; rows * top_n], vec![f32::NEG_INFINITY; rows * top_n]);
 
     for row in 0..rows {
-        let Some(LiveRow { slot, adjusted, kept }) = batch.live_row(row, settings, progress) else { continue };
+        let Some(LiveRow { slot, adjusted, kept }) = batch.live_row(row, settings, progress) else {
+            continue;
+        };
         let token = kept.draw(&adjusted, random_bits(settings[slot].seed, progress[slot].step));
         advance(&mut progress[slot], token, config.history);
         (tokens[row], flagged[row]) = (token as i32, 0);
@@ -43,7 +50,9 @@ pub(super) fn sample(config: &SamplerConfig, settings: &[Settings], progress: &m
         let (logits, kept) = match config.logprobs {
             None => continue,
             Some(LogprobSource::Final) => (&adjusted[..], Some(kept)),
-            Some(LogprobSource::Unmodified) => (batch.row(row), Kept::find(batch.row(row), UNMODIFIED)),
+            Some(LogprobSource::Unmodified) => {
+                (batch.row(row), Kept::find(batch.row(row), UNMODIFIED))
+            }
         };
         let Some(kept) = kept else { continue };
         let logprob = |token: u32| kept.logprob(token, logits[token as usize]);
@@ -59,10 +68,19 @@ pub(super) fn sample(config: &SamplerConfig, settings: &[Settings], progress: &m
         top_tokens: ints(top_tokens, [rows, top_n], device),
         top: floats(top, [rows, top_n], device),
     });
-    Sampled { tokens: ints(tokens, [rows], device), flagged: ints(flagged, [rows], device), logprobs }
+    Sampled {
+        tokens: ints(tokens, [rows], device),
+        flagged: ints(flagged, [rows], device),
+        logprobs,
+    }
 }
 
-pub(super) fn distribution(settings: &[Settings], progress: &[Progress], batch: Batch, log: bool) -> Distribution {
+pub(super) fn distribution(
+    settings: &[Settings],
+    progress: &[Progress],
+    batch: Batch,
+    log: bool,
+) -> Distribution {
     let batch = HostBatch::read(batch);
     let (rows, mut flagged) = (batch.slots.len(), batch.not_padding());
     let mut values = vec![f32::NAN; batch.logits.len()];
@@ -73,7 +91,10 @@ pub(super) fn distribution(settings: &[Settings], progress: &[Progress], batch: 
             flagged[row] = 0;
         }
     }
-    Distribution { values: floats(values, [rows, batch.vocab], &batch.device), flagged: ints(flagged, [rows], &batch.device) }
+    Distribution {
+        values: floats(values, [rows, batch.vocab], &batch.device),
+        flagged: ints(flagged, [rows], &batch.device),
+    }
 }
 
 impl HostBatch {
@@ -83,8 +104,12 @@ impl HostBatch {
             device: logits.device(),
             vocab,
             logits: logits.into_data().iter().collect(),
-            slots: slots.map_or_else(|| (0..rows as i32).collect(), |slots| slots.into_data().iter().collect()),
-            grammar: grammar.map(|words| bytemuck::pod_collect_to_vec(words.into_data().as_bytes())),
+            slots: slots.map_or_else(
+                || (0..rows as i32).collect(),
+                |slots| slots.into_data().iter().collect(),
+            ),
+            grammar: grammar
+                .map(|words| bytemuck::pod_collect_to_vec(words.into_data().as_bytes())),
         }
     }
 
@@ -96,7 +121,12 @@ impl HostBatch {
         &self.logits[row * self.vocab..][..self.vocab]
     }
 
-    fn live_row(&self, row: usize, settings: &[Settings], progress: &[Progress]) -> Option<LiveRow> {
+    fn live_row(
+        &self,
+        row: usize,
+        settings: &[Settings],
+        progress: &[Progress],
+    ) -> Option<LiveRow> {
         let slot = usize::try_from(self.slots[row]).ok()?;
         let settings = settings.get(slot)?;
         let mut adjusted = self.row(row).to_vec();
@@ -114,16 +144,22 @@ impl HostBatch {
         }
         penalise(&mut adjusted, settings, &progress[slot]);
         let Settings { temperature, min_p, top_k, top_p, .. } = *settings;
-        let kept = Kept::find(&adjusted, Truncation { temperature, min_p, top_k: top_k as usize, top_p })?;
+        let kept =
+            Kept::find(&adjusted, Truncation { temperature, min_p, top_k: top_k as usize, top_p })?;
         Some(LiveRow { slot, adjusted, kept })
     }
 }
 
 fn penalise(logits: &mut [f32], settings: &Settings, Progress { prompt, output, .. }: &Progress) {
-    let recent: HashSet<&u32> = prompt.iter().chain(output).rev().take(settings.window as usize).collect();
+    let recent: HashSet<&u32> =
+        prompt.iter().chain(output).rev().take(settings.window as usize).collect();
     for &token in recent {
         if let Some(logit) = logits.get_mut(token as usize) {
-            *logit = if *logit > 0.0 { *logit / settings.repetition } else { *logit * settings.repetition };
+            *logit = if *logit > 0.0 {
+                *logit / settings.repetition
+            } else {
+                *logit * settings.repetition
+            };
         }
     }
     let mut counts = HashMap::<u32, f32>::new();

@@ -66,9 +66,9 @@ impl Sampler {
         let settings = Request::default().settings(&config)?;
         let slots = match crate::plan::hardware(&device) {
             #[cfg(feature = "kernels")]
-            Some(hardware) if !config.on_host => {
-                Slots::Device(Box::new(device::DeviceSlots::new(config, hardware, &settings, &device)?))
-            }
+            Some(hardware) if !config.on_host => Slots::Device(Box::new(device::DeviceSlots::new(
+                config, hardware, &settings, &device,
+            )?)),
             _ => Slots::Host(vec![Progress::default(); config.slots]),
         };
         Ok(Self { config, device, settings: vec![settings; config.slots], slots })
@@ -82,7 +82,9 @@ impl Sampler {
     pub fn set_request(&mut self, slot: usize, request: &Request) -> Result<(), Error> {
         self.require_slot(slot)?;
         let settings = request.settings(&self.config)?;
-        let progress = History::default().with_prompt(request.prompt.clone()).progress("prompt", &self.config)?;
+        let progress = History::default()
+            .with_prompt(request.prompt.clone())
+            .progress("prompt", &self.config)?;
         self.settings[slot] = settings;
         self.load(slot, progress);
         Ok(())
@@ -125,7 +127,9 @@ impl Sampler {
         let sampled = match &mut self.slots {
             Slots::Host(progress) => host::sample(&self.config, &self.settings, progress, batch),
             #[cfg(feature = "kernels")]
-            Slots::Device(_) if batch.logits.dims()[0] == 0 => host::sample(&self.config, &[], &mut [], batch),
+            Slots::Device(_) if batch.logits.dims()[0] == 0 => {
+                host::sample(&self.config, &[], &mut [], batch)
+            }
             #[cfg(feature = "kernels")]
             Slots::Device(slots) => slots.sample(batch),
         };
@@ -170,7 +174,9 @@ impl Sampler {
         let Distribution { values, flagged } = match &mut self.slots {
             Slots::Host(progress) => host::distribution(&self.settings, progress, batch, log),
             #[cfg(feature = "kernels")]
-            Slots::Device(_) if batch.logits.dims()[0] == 0 => host::distribution(&[], &[], batch, log),
+            Slots::Device(_) if batch.logits.dims()[0] == 0 => {
+                host::distribution(&[], &[], batch, log)
+            }
             #[cfg(feature = "kernels")]
             Slots::Device(slots) => slots.distribution(batch, log),
         };

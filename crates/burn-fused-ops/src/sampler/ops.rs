@@ -59,7 +59,12 @@ pub enum Reported<B: Backend> {
 #[backend_extension(Cube, Fusion: cfg(feature = "fusion"))]
 pub trait SamplerOps: Backend {
     #[fusion(dtype = state, shape = state)]
-    fn load_slot(state: IntTensor<Self>, words: IntTensor<Self>, slot: usize, config: SamplerConfig) -> IntTensor<Self>;
+    fn load_slot(
+        state: IntTensor<Self>,
+        words: IntTensor<Self>,
+        slot: usize,
+        config: SamplerConfig,
+    ) -> IntTensor<Self>;
 
     #[fusion(meta = drawn_metadata)]
     fn draw(#[extension_type] inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self>;
@@ -90,25 +95,36 @@ fn drawn_metadata(inputs: &InputsMetadata, config: &SamplerConfig) -> DrawnMetad
 }
 
 #[cfg(feature = "fusion")]
-fn distribution_metadata(inputs: &InputsMetadata, _: &SamplerConfig, _: &bool) -> (TensorSpec, TensorSpec, TensorSpec) {
+fn distribution_metadata(
+    inputs: &InputsMetadata,
+    _: &SamplerConfig,
+    _: &bool,
+) -> (TensorSpec, TensorSpec, TensorSpec) {
     let shape = &inputs.logits.shape;
     let flagged = TensorSpec::new([shape[0]].into(), DType::I32);
     (inputs.state.clone(), TensorSpec::new(shape.clone(), DType::F32), flagged)
 }
 
 impl SamplerOps for CubeBackend {
-    fn load_slot(state: CubeTensor, words: CubeTensor, slot: usize, config: SamplerConfig) -> CubeTensor {
+    fn load_slot(
+        state: CubeTensor,
+        words: CubeTensor,
+        slot: usize,
+        config: SamplerConfig,
+    ) -> CubeTensor {
         sampler::load_slot(&state.client, &slots_of(&state, &config), slot, &words.handle);
         state
     }
 
     fn draw(inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self> {
-        let (state, rows, top_n) = (inputs.state.clone(), inputs.logits.meta.shape()[0], config.top_n);
+        let (state, rows, top_n) =
+            (inputs.state.clone(), inputs.logits.meta.shape()[0], config.top_n);
         let [tokens, flagged] = [(); 2].map(|()| packed(&state, [rows], DType::I32));
         let draws = DrawBuffers { tokens: tokens.handle.clone(), flags: flagged.handle.clone() };
         let (buffers, logprobs) = config.logprobs.map_or((None, Reported::None), |source| {
             let drawn = packed(&state, [rows], DType::F32);
-            let [top_tokens, top] = [DType::I32, DType::F32].map(|dtype| packed(&state, [rows, top_n], dtype));
+            let [top_tokens, top] =
+                [DType::I32, DType::F32].map(|dtype| packed(&state, [rows, top_n], dtype));
             let buffers = Logprobs {
                 of_final: source == LogprobSource::Final,
                 drawn: drawn.handle.clone(),
@@ -122,7 +138,11 @@ impl SamplerOps for CubeBackend {
         Drawn { state, tokens, flagged, logprobs }
     }
 
-    fn distribution(inputs: Inputs<Self>, config: SamplerConfig, log: bool) -> (CubeTensor, CubeTensor, CubeTensor) {
+    fn distribution(
+        inputs: Inputs<Self>,
+        config: SamplerConfig,
+        log: bool,
+    ) -> (CubeTensor, CubeTensor, CubeTensor) {
         let state = inputs.state.clone();
         let flagged = packed(&state, [inputs.logits.meta.shape()[0]], DType::I32);
         let values = with_step(inputs, &config, |step, logits| {
@@ -133,7 +153,11 @@ impl SamplerOps for CubeBackend {
     }
 }
 
-fn with_step<T>(inputs: Inputs<CubeBackend>, config: &SamplerConfig, launch: impl FnOnce(Step<'_>, &Matrix) -> Result<T, Refusal>) -> T {
+fn with_step<T>(
+    inputs: Inputs<CubeBackend>,
+    config: &SamplerConfig,
+    launch: impl FnOnce(Step<'_>, &Matrix) -> Result<T, Refusal>,
+) -> T {
     let logits = Matrix::new(inputs.logits);
     let client = &logits.tensor.client;
     let slots = inputs.slots.into_option().map(per_row);

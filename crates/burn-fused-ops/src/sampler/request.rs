@@ -112,22 +112,47 @@ impl Request {
         for (name, penalty, _) in self.penalties() {
             require(penalty.is_finite(), name, "a finite number", penalty)?;
         }
-        require(self.repetition_penalty > 0.0, "repetition_penalty", "more than 0", self.repetition_penalty)?;
+        require(
+            self.repetition_penalty > 0.0,
+            "repetition_penalty",
+            "more than 0",
+            self.repetition_penalty,
+        )?;
         self.logit_bias.iter().try_for_each(|(token, bias)| {
-            require(*bias < f32::INFINITY, "logit_bias", "a finite number or -inf", format_args!("{bias} for id {token}"))
+            require(
+                *bias < f32::INFINITY,
+                "logit_bias",
+                "a finite number or -inf",
+                format_args!("{bias} for id {token}"),
+            )
         })
     }
 
     /// The settings, if a sampler of `config` can serve them.
     pub(super) fn settings(&self, config: &SamplerConfig) -> Result<Settings, Error> {
         self.validate()?;
-        let top_k = if (0..config.vocab as i32).contains(&self.top_k) { self.top_k as u32 } else { 0 };
-        let filters = [("min_p", self.min_p, self.min_p == 0.0), ("top_k", top_k as f32, top_k == 0), ("top_p", self.top_p, self.top_p >= 1.0)];
+        let top_k =
+            if (0..config.vocab as i32).contains(&self.top_k) { self.top_k as u32 } else { 0 };
+        let filters = [
+            ("min_p", self.min_p, self.min_p == 0.0),
+            ("top_k", top_k as f32, top_k == 0),
+            ("top_p", self.top_p, self.top_p >= 1.0),
+        ];
         for (name, value, off) in filters {
-            require(off || config.truncation, name, "it off, as the sampler has no `truncation`", value)?;
+            require(
+                off || config.truncation,
+                name,
+                "it off, as the sampler has no `truncation`",
+                value,
+            )?;
         }
         for (name, penalty, off) in self.penalties() {
-            require(penalty == off || config.history > 0, name, "it off, as the sampler has no `history`", penalty)?;
+            require(
+                penalty == off || config.history > 0,
+                name,
+                "it off, as the sampler has no `history`",
+                penalty,
+            )?;
         }
         Ok(Settings {
             temperature: self.temperature,
@@ -155,11 +180,26 @@ impl Request {
     fn biases(&self, config: &SamplerConfig) -> Result<BTreeMap<u32, f32>, Error> {
         let SamplerConfig { vocab, bias_entries, .. } = *config;
         let len = self.logit_bias.len();
-        require(len <= bias_entries, "logit_bias", format_args!("at most the sampler's {bias_entries} `bias_entries`"), len)?;
+        require(
+            len <= bias_entries,
+            "logit_bias",
+            format_args!("at most the sampler's {bias_entries} `bias_entries`"),
+            len,
+        )?;
         let mut biases = BTreeMap::new();
         for &(token, bias) in &self.logit_bias {
-            require((token as usize) < vocab, "logit_bias", format_args!("ids below the vocabulary's {vocab}"), token)?;
-            require(biases.insert(token, bias).is_none(), "logit_bias", "each id once", format_args!("{token} twice"))?;
+            require(
+                (token as usize) < vocab,
+                "logit_bias",
+                format_args!("ids below the vocabulary's {vocab}"),
+                token,
+            )?;
+            require(
+                biases.insert(token, bias).is_none(),
+                "logit_bias",
+                "each id once",
+                format_args!("{token} twice"),
+            )?;
         }
         Ok(biases)
     }
@@ -169,10 +209,19 @@ impl History {
     setters!(with_step: step = u32, with_prompt: prompt = Vec<u32>, with_output: output = Vec<u32>);
 
     /// The progress, if it fits a sampler of `config`. `name` is what the caller passed it as.
-    pub(super) fn progress(self, name: &'static str, config: &SamplerConfig) -> Result<Progress, Error> {
+    pub(super) fn progress(
+        self,
+        name: &'static str,
+        config: &SamplerConfig,
+    ) -> Result<Progress, Error> {
         let Self { step, prompt, output } = self;
         let (len, most) = (prompt.len() + output.len(), config.history);
-        require(len <= most, name, format_args!("at most the sampler's `history` of {most} tokens"), len)?;
+        require(
+            len <= most,
+            name,
+            format_args!("at most the sampler's `history` of {most} tokens"),
+            len,
+        )?;
         Ok(Progress { step, prompt, output })
     }
 }

@@ -36,7 +36,8 @@ pub fn apply_mask<F: Float, N: Size>(
             #[unroll]
             for lane in 0..lanes {
                 let logit = logits.extract(lane);
-                let rank = rank_of(key_of(u32::reinterpret(f32::cast_from(logit))), token + lane as u32);
+                let rank =
+                    rank_of(key_of(u32::reinterpret(f32::cast_from(logit))), token + lane as u32);
                 logits.insert(lane, select(dead || rank >= verdict.pivot, logit, dropped));
             }
             vectors[vector] = logits;

@@ -24,7 +24,8 @@ impl<F: Float, N: Size> Batch<F, N> {
             let biased = self.raw_logit(row, token) + from_bits(bias);
 
             let repetition = from_bits(slots.words[start + REPETITION]);
-            let recent = number >= row.slot.biases && row.slot.entries() - number <= slots.words[start + WINDOW];
+            let recent = number >= row.slot.biases
+                && row.slot.entries() - number <= slots.words[start + WINDOW];
             let repeated = select(biased > 0.0, biased / repetition, biased * repetition);
             let frequency = from_bits(slots.words[start + FREQUENCY]);
             let presence = from_bits(slots.words[start + PRESENCE]);

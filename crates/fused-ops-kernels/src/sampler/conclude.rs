@@ -57,7 +57,12 @@ pub(super) fn conclude_later<F: Float, N: Size>(
 
 /// The whole cube must call, with the same verdict.
 #[cube]
-pub(crate) fn conclude<F: Float, N: Size>(batch: &mut Batch<F, N>, row: &Row, verdict: &Verdict, draws: &mut Draws) {
+pub(crate) fn conclude<F: Float, N: Size>(
+    batch: &mut Batch<F, N>,
+    row: &Row,
+    verdict: &Verdict,
+    draws: &mut Draws,
+) {
     let vocab = batch.vocab;
     // Two rows that share a slot race, and must still stay in bounds.
     let token = min(verdict.token, vocab - 1);
@@ -147,7 +152,8 @@ fn remember(slots: &mut Slots, slot: &Slot, token: u32, vocab: u32) {
         slots.words[place + COUNT] = count;
         slots.words[place + BIAS] = bias;
         if full {
-            slots.words[slot.start + OLDEST] = select(slot.oldest + 1 < slot.held, slot.oldest + 1, 0);
+            slots.words[slot.start + OLDEST] =
+                select(slot.oldest + 1 < slot.held, slot.oldest + 1, 0);
             slots.words[slot.start + PROMPT] = max(slot.prompt, 1) - 1;
         } else {
             slots.words[slot.start + HELD] = slot.held + 1;

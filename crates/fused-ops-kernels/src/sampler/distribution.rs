@@ -46,7 +46,10 @@ pub fn write_dense<F: Float, N: Size>(
         #[unroll]
         for lane in 0..lanes {
             let place = vector * lanes + lane;
-            shares.insert(lane, share(&row, &verdict, key_of(tokens.bits[place]), tokens.id(place), log));
+            shares.insert(
+                lane,
+                share(&row, &verdict, key_of(tokens.bits[place]), tokens.id(place), log),
+            );
         }
         let token = tokens.id(vector * lanes);
         if token < batch.vocab {
@@ -76,6 +79,7 @@ pub fn write_adjusted<F: Float, N: Size>(
     let key = batch.chunk_peak(&row, chunk);
     if key != EXCLUDED {
         let token = batch.chunk_pick(&row, chunk);
-        output[index * output_stride + token as usize] = share(&row, &batch.verdict(&row), key, token, log);
+        output[index * output_stride + token as usize] =
+            share(&row, &batch.verdict(&row), key, token, log);
     }
 }

@@ -70,7 +70,11 @@ impl<'a> Step<'a> {
     /// Draws a token for each row, and advances its slot.
     pub fn draw(&self, draws: &DrawBuffers, logprobs: Option<&Logprobs>) -> Result<(), Refusal> {
         let final_logprobs = logprobs.filter(|logprobs| logprobs.of_final);
-        let pipeline = self.pipeline(Task { draws: true, describes: final_logprobs.is_some(), ..self.task() })?;
+        let pipeline = self.pipeline(Task {
+            draws: true,
+            describes: final_logprobs.is_some(),
+            ..self.task()
+        })?;
         if let Some(logprobs) = final_logprobs {
             pipeline.run(None);
             logprobs.report(&pipeline, None);
@@ -105,7 +109,8 @@ impl<'a> Step<'a> {
     /// The slots do not advance.
     pub fn distribution(&self, output: &'a Rows, flags: &Handle, log: bool) -> Result<(), Refusal> {
         assert_eq!(output.dtype.size(), size_of::<f32>(), "probabilities are f32");
-        let pipeline = self.pipeline(Task { output: Some(output), describes: true, ..self.task() })?;
+        let pipeline =
+            self.pipeline(Task { output: Some(output), describes: true, ..self.task() })?;
         pipeline.run(None);
         let Pipeline { client, addresses, vector, dense_chunks, most_chunks, .. } = pipeline;
         let (dense_grid, cube_dim) = pipeline.pass(dense_chunks);
@@ -115,17 +120,45 @@ impl<'a> Step<'a> {
         // leaves only tokens that are in the vocabulary.
         unsafe {
             let (batch, stride) = (pipeline.batch(), output.stride / vector);
-            write_dense::launch_unchecked(client, dense_grid, cube_dim, addresses, vector, batch, output.buffer(), flags, stride, log, dtype);
+            write_dense::launch_unchecked(
+                client,
+                dense_grid,
+                cube_dim,
+                addresses,
+                vector,
+                batch,
+                output.buffer(),
+                flags,
+                stride,
+                log,
+                dtype,
+            );
             if most_chunks > dense_chunks {
                 let (batch, stride) = (pipeline.batch(), output.stride);
-                write_adjusted::launch_unchecked(client, adjusted_grid, cube_dim, addresses, vector, batch, output.buffer(), stride, log, dtype);
+                write_adjusted::launch_unchecked(
+                    client,
+                    adjusted_grid,
+                    cube_dim,
+                    addresses,
+                    vector,
+                    batch,
+                    output.buffer(),
+                    stride,
+                    log,
+                    dtype,
+                );
             }
         }
         Ok(())
     }
 
     fn task(&self) -> Task<'a> {
-        Task { slots: Some(self.slots), grammar: self.grammar, truncates: self.truncates, ..Task::default() }
+        Task {
+            slots: Some(self.slots),
+            grammar: self.grammar,
+            truncates: self.truncates,
+            ..Task::default()
+        }
     }
 
     fn pipeline(&self, task: Task<'a>) -> Result<Pipeline<'a>, Refusal> {
@@ -138,7 +171,8 @@ impl Logprobs {
         assert!(self.top_n <= MAX_TOP_N, "too many top tokens");
         let rows = pipeline.logits.count;
         let top = (self.top_n > 0).then(|| {
-            let [tokens, logprobs] = [&self.top_tokens, &self.top].map(|top| word_per_row(top, rows * self.top_n));
+            let [tokens, logprobs] =
+                [&self.top_tokens, &self.top].map(|top| word_per_row(top, rows * self.top_n));
             TopLaunch::new(tokens, logprobs, self.top_n as u32)
         });
         let (grid, cube_dim) = pipeline.cube_per_row();

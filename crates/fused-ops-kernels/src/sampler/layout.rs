@@ -103,10 +103,15 @@ impl Layout {
     pub fn encode(&self, settings: &Settings, progress: &Progress) -> Vec<u32> {
         let Progress { step, prompt, output } = progress;
         let held = prompt.len() + output.len();
-        assert!(settings.bias.len() <= self.biases && held <= self.history, "a request beyond {self:?}");
-        let penalises = settings.repetition != 1.0 || settings.frequency != 0.0 || settings.presence != 0.0;
+        assert!(
+            settings.bias.len() <= self.biases && held <= self.history,
+            "a request beyond {self:?}"
+        );
+        let penalises =
+            settings.repetition != 1.0 || settings.frequency != 0.0 || settings.presence != 0.0;
         let stream = stream_of(settings.seed);
-        let min_p_depth = if settings.min_p > 0.0 { f64::from(settings.min_p).ln().abs() as f32 } else { -1.0 };
+        let min_p_depth =
+            if settings.min_p > 0.0 { f64::from(settings.min_p).ln().abs() as f32 } else { -1.0 };
 
         let mut words = vec![0; self.slot_words()];
         for (field, word) in [
@@ -135,7 +140,8 @@ impl Layout {
         for (&token, entry) in biased.chain(prompt.iter().chain(output).zip(self.biases..)) {
             words[self.entry(entry) + TOKEN] = token;
             words[self.entry(entry) + COUNT] = STALE;
-            words[self.entry(entry) + BIAS] = settings.bias.get(&token).map_or(0, |bias| bias.to_bits());
+            words[self.entry(entry) + BIAS] =
+                settings.bias.get(&token).map_or(0, |bias| bias.to_bits());
             if (token as usize) < self.vocab && (entry < self.biases || penalises) {
                 let (newest, count) = current.entry(token).or_default();
                 *newest = entry;
@@ -152,7 +158,8 @@ impl Layout {
     /// The progress in a slot's words.
     pub fn decode(&self, words: &[u32]) -> Progress {
         let ring = |age: usize| self.biases + (words[OLDEST] as usize + age) % self.history;
-        let mut prompt: Vec<u32> = (0..words[HELD] as usize).map(|age| words[self.entry(ring(age)) + TOKEN]).collect();
+        let mut prompt: Vec<u32> =
+            (0..words[HELD] as usize).map(|age| words[self.entry(ring(age)) + TOKEN]).collect();
         let output = prompt.split_off(words[PROMPT] as usize);
         Progress { step: words[STEP], prompt, output }
     }

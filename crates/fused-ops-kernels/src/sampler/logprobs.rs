@@ -4,7 +4,8 @@ use super::distribution::share;
 use crate::{
     parts::{grid::grid_row, weight::*},
     selection::{
-        batch::*, chunk::RUN, histogram::Histogram, rank::*, scratch::*, search::*, shortlist::CAPACITY, tally::Tally,
+        batch::*, chunk::RUN, histogram::Histogram, rank::*, scratch::*, search::*,
+        shortlist::CAPACITY, tally::Tally,
     },
 };
 use cubecl::prelude::*;
@@ -98,7 +99,12 @@ fn list_best<F: Float, N: Size>(
     sync_cube();
     let cut = batch.cut(row, scale, goal, &mut histogram, &mut searcher.ledger);
     let top = best_rank(verdict.peak);
-    let mut window = Window { top, bottom: max(worst_rank(cut), verdict.pivot), before: Tally::zero(), population: 0 };
+    let mut window = Window {
+        top,
+        bottom: max(worst_rank(cut), verdict.pivot),
+        before: Tally::zero(),
+        population: 0,
+    };
     let last = searcher.find::<F, N>(batch, row, scale, &mut window, goal);
     // A window that had to be narrowed no longer starts at the peak.
     if window.before.count > 0 {

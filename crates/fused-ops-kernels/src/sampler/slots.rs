@@ -43,7 +43,16 @@ pub struct Slot {
 impl Slot {
     /// The slot of a row that needs none.
     pub fn none() -> Slot {
-        Slot { start: 0, standing: LIVE, step: 0, biases: 0, penalises: false, held: 0, oldest: 0, prompt: 0 }
+        Slot {
+            start: 0,
+            standing: LIVE,
+            step: 0,
+            biases: 0,
+            penalises: false,
+            held: 0,
+            oldest: 0,
+            prompt: 0,
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -71,7 +80,8 @@ impl Slots {
         }
         let start = select(id < self.count, id, 0) as usize * self.slot_words;
         row.slot.start = start;
-        row.slot.standing = select(id < self.count, LIVE, select(id == u32::MAX, PADDING, OUT_OF_RANGE));
+        row.slot.standing =
+            select(id < self.count, LIVE, select(id == u32::MAX, PADDING, OUT_OF_RANGE));
         row.slot.step = self.words[start + STEP];
         row.temperature = from_bits(self.words[start + TEMPERATURE]);
         let stream = join_words(self.words[start + STREAM_LOW], self.words[start + STREAM_HIGH]);

@@ -66,7 +66,9 @@ impl<F: Float, N: Size> Batch<F, N> {
     pub fn grammar_word(&self, row: &Row, token: u32) -> u32 {
         #[comptime]
         match &self.grammar {
-            ComptimeOption::Some(grammar) => grammar.words[row.index * grammar.stride + (token / 32) as usize],
+            ComptimeOption::Some(grammar) => {
+                grammar.words[row.index * grammar.stride + (token / 32) as usize]
+            }
             ComptimeOption::None => u32::MAX.runtime(),
         }
     }
@@ -92,7 +94,8 @@ impl<F: Float, N: Size> Batch<F, N> {
                 for lane in 0..lanes {
                     let closed = (!open >> (first % 32)) & (1u32 << (offset + lane as u32)) != 0;
                     let value = u32::reinterpret(loaded.extract(lane));
-                    bits[run * RUN + vector * lanes + lane] = select(closed, NEG_INFINITY_BITS, value);
+                    bits[run * RUN + vector * lanes + lane] =
+                        select(closed, NEG_INFINITY_BITS, value);
                 }
             }
         }

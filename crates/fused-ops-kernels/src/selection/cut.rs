@@ -65,7 +65,14 @@ impl<F: Float, N: Size> Batch<F, N> {
     /// Each column's peak is a token of the row, so a cut above which the peaks alone meet the
     /// goal is safe. It is also close, as the best tokens seldom share a column. The whole cube
     /// must call, with `histogram` cleared.
-    pub fn cut(&self, row: &Row, scale: Scale, goal: Tally, histogram: &mut Histogram, ledger: &mut Ledger) -> u32 {
+    pub fn cut(
+        &self,
+        row: &Row,
+        scale: Scale,
+        goal: Tally,
+        histogram: &mut Histogram,
+        ledger: &mut Ledger,
+    ) -> u32 {
         let build = comptime![self.build];
         let bin_bits = comptime![OCTAVES_BITS / build.bins];
         #[unroll(build.unrolls())]

@@ -3,7 +3,10 @@
 //! A row has several cubes when the batch is small. They all reach the same decision; the first
 //! acts on it, and the rest are there to share the histogram.
 
-use super::{batch::*, chunk::*, cut::visited, histogram::*, rank::*, scratch::*, search::Steps, shortlist::*, tally::*};
+use super::{
+    batch::*, chunk::*, cut::visited, histogram::*, rank::*, scratch::*, search::Steps,
+    shortlist::*, tally::*,
+};
 use crate::{
     parts::{grid::*, reduce::Reducer},
     sampler::conclude::{Draws, conclude},
@@ -64,7 +67,12 @@ pub fn decide<F: Float, N: Size>(
 
 /// The lowest id at `peak` among this unit's chunks.
 #[cube]
-fn own_first_at<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, own_peak: u32, peak: u32) -> u32 {
+fn own_first_at<F: Float, N: Size>(
+    batch: &Batch<F, N>,
+    row: &Row,
+    own_peak: u32,
+    peak: u32,
+) -> u32 {
     let build = comptime![batch.build];
     let mut first = u32::MAX.runtime();
     if own_peak == peak {
@@ -80,7 +88,13 @@ fn own_first_at<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, own_peak: u32
 
 /// Draws a chunk by its mass, and takes the token that the scan drew in it.
 #[cube]
-fn draw_chunk<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, scale: Scale, own: Tally, prefix: &Prefix) -> u32 {
+fn draw_chunk<F: Float, N: Size>(
+    batch: &Batch<F, N>,
+    row: &Row,
+    scale: Scale,
+    own: Tally,
+    prefix: &Prefix,
+) -> u32 {
     let build = comptime![batch.build];
     let mut drawn = Shared::<[u32]>::new_slice(1usize);
     let point = Tally::draw(prefix.total.mass, high_word(row.random)).mass;
@@ -101,7 +115,12 @@ fn draw_chunk<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, scale: Scale, o
 
 /// Applies min-p, top-k and top-p. Only unit 0 learns the result.
 #[cube]
-fn truncate<F: Float, N: Size>(batch: &mut Batch<F, N>, row: &Row, verdict: &mut Verdict, ledger: &mut Ledger) {
+fn truncate<F: Float, N: Size>(
+    batch: &mut Batch<F, N>,
+    row: &Row,
+    verdict: &mut Verdict,
+    ledger: &mut Ledger,
+) {
     let build = comptime![batch.build];
     let scale = verdict.scale(row);
     let mut histogram = Histogram::new(comptime![build.bins], comptime![build.team]);
@@ -203,7 +222,12 @@ fn choose(row: &Row, tokens: &Shortlist, len: u32, verdict: &mut Verdict, #[comp
 
 /// Adds this cube's share of the tokens at or above a wide row's floor.
 #[cube]
-fn fill_histogram<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, verdict: &Verdict, histogram: &mut Histogram) {
+fn fill_histogram<F: Float, N: Size>(
+    batch: &Batch<F, N>,
+    row: &Row,
+    verdict: &Verdict,
+    histogram: &mut Histogram,
+) {
     let (floor, scale) = (rank_key(verdict.pivot), verdict.scale(row));
     let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
     let mut run = Run::new();

@@ -49,7 +49,12 @@ pub struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    pub fn new(client: &'a Client, plan: SelectionPlan, logits: &'a Rows, task: Task<'a>) -> Result<Self, Refusal> {
+    pub fn new(
+        client: &'a Client,
+        plan: SelectionPlan,
+        logits: &'a Rows,
+        task: Task<'a>,
+    ) -> Result<Self, Refusal> {
         let hardware = Hardware::of(client);
         let (rows, vocab) = (logits.count, logits.width);
         let mut plan = plan.validated(&hardware, vocab)?;
@@ -68,9 +73,11 @@ impl<'a> Pipeline<'a> {
         // Whole cache lines, so that rows do not share one.
         let scratch_stride = row_words(most_chunks, histograms * bins).next_multiple_of(32);
 
-        let others = task.grammar.map(Rows::elements).max(task.slots.map(|map| map.state.layout.words()));
+        let others =
+            task.grammar.map(Rows::elements).max(task.slots.map(|map| map.state.layout.words()));
         let largest = logits.elements().max(result.elements()).max(rows * scratch_stride);
-        let vectorises = hardware.max_vector >= RUN && logits.fits_vector(RUN) && result.fits_vector(RUN);
+        let vectorises =
+            hardware.max_vector >= RUN && logits.fits_vector(RUN) && result.fits_vector(RUN);
         Ok(Self {
             client,
             logits,
@@ -99,17 +106,45 @@ impl<'a> Pipeline<'a> {
     pub fn run(&self, draws: Option<&DrawBuffers>) {
         let rows = self.logits.count;
         let draws_in = |last: bool| draws.filter(|_| last).map(|draws| draws.arg(rows)).into();
-        let (client, addresses, vector, dtype) = (self.client, self.addresses, self.vector, self.logits.dtype);
+        let (client, addresses, vector, dtype) =
+            (self.client, self.addresses, self.vector, self.logits.dtype);
         let (pass_grid, pass_dim) = self.pass(self.most_chunks);
         let (row_cubes, row_dim) = self.cube_per_row();
         let (parts, truncates) = (self.plan.parts, self.task.truncates);
         // SAFETY: see `batch`. The scratch has room for a histogram from each part.
         unsafe {
-            scan::launch_unchecked(client, pass_grid, pass_dim, addresses, vector, self.batch(), dtype);
+            scan::launch_unchecked(
+                client,
+                pass_grid,
+                pass_dim,
+                addresses,
+                vector,
+                self.batch(),
+                dtype,
+            );
             let part_cubes = row_grid(rows, parts as usize);
-            decide::launch_unchecked(client, part_cubes, row_dim, addresses, vector, self.batch(), draws_in(!truncates), dtype);
+            decide::launch_unchecked(
+                client,
+                part_cubes,
+                row_dim,
+                addresses,
+                vector,
+                self.batch(),
+                draws_in(!truncates),
+                dtype,
+            );
             if truncates {
-                settle::launch_unchecked(client, row_cubes, row_dim, addresses, vector, self.batch(), draws_in(true), parts, dtype);
+                settle::launch_unchecked(
+                    client,
+                    row_cubes,
+                    row_dim,
+                    addresses,
+                    vector,
+                    self.batch(),
+                    draws_in(true),
+                    parts,
+                    dtype,
+                );
             }
         }
     }

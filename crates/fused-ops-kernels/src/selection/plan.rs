@@ -38,7 +38,11 @@ impl SelectionPlan {
     }
 
     /// The best guess, at the given cube dimension if there is one.
-    pub fn best(hardware: &Hardware, [rows, vocab]: [usize; 2], cube_dim: Option<u32>) -> Result<Self, Refusal> {
+    pub fn best(
+        hardware: &Hardware,
+        [rows, vocab]: [usize; 2],
+        cube_dim: Option<u32>,
+    ) -> Result<Self, Refusal> {
         let team = cube_dim.map(|units| hardware.team(units)).transpose()?;
         Self::guess(hardware, rows, vocab, team).validated(hardware, vocab)
     }
@@ -49,7 +53,9 @@ impl SelectionPlan {
             Err(Refusal::TooWide { found: vocab, most: MAX_VOCAB })
         } else if !hardware.has_u64 {
             Err(Refusal::NoU64)
-        } else if hardware.team(self.team.units)? != self.team || self.pass_units > hardware.max_units {
+        } else if hardware.team(self.team.units)? != self.team
+            || self.pass_units > hardware.max_units
+        {
             Err(Refusal::ForeignPlan(self.to_string()))
         } else {
             Ok(self)

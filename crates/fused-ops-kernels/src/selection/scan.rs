@@ -24,7 +24,11 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
             if comptime![batch.build.draws] && !row.has_top_p() {
                 // Drawing here, in case this chunk wins, spares the next launch a second read.
                 let fraction = f32::cast_from(row.random as u32 >> 8) / 16_777_216.0;
-                batch.set_chunk_pick(&row, chunk, tokens.first + offset_at(&weights, fraction * sum));
+                batch.set_chunk_pick(
+                    &row,
+                    chunk,
+                    tokens.first + offset_at(&weights, fraction * sum),
+                );
             }
         }
     } else if chunk < row.chunks {

@@ -108,7 +108,8 @@ impl<F: Float, N: Size> Batch<F, N> {
             let mut sum = Tally::zero();
             for part in 0..parts {
                 let at = self.bin_word(row, part, bin);
-                let (low, high) = (self.scratch[at + bins as usize], self.scratch[at + bins as usize * 2]);
+                let (low, high) =
+                    (self.scratch[at + bins as usize], self.scratch[at + bins as usize * 2]);
                 sum = sum.plus(Tally { count: self.scratch[at], mass: join_words(low, high) });
             }
             histogram.set_bin(bin, sum);

@@ -2,7 +2,10 @@
 //! its tokens fit the shortlist.
 
 use super::{batch::*, chunk::*, histogram::*, rank::*, shortlist::*, tally::*};
-use crate::{Team, parts::{reduce::Reducer, weight::depth}};
+use crate::{
+    Team,
+    parts::{reduce::Reducer, weight::depth},
+};
 use cubecl::prelude::*;
 
 const BINS: u32 = 256;
@@ -73,7 +76,12 @@ impl Searcher {
     }
 
     /// Offers the window's tokens to the shortlist, and counts them. The whole cube must call.
-    pub fn gather<F: Float, N: Size>(&mut self, batch: &Batch<F, N>, row: &Row, window: &Window) -> u32 {
+    pub fn gather<F: Float, N: Size>(
+        &mut self,
+        batch: &Batch<F, N>,
+        row: &Row,
+        window: &Window,
+    ) -> u32 {
         sync_cube();
         self.shortlist.clear();
         sync_cube();

@@ -41,7 +41,12 @@ pub fn settle<F: Float, N: Size>(
 }
 
 #[cube]
-fn search_row<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, parts: u32, verdict: &mut Verdict) {
+fn search_row<F: Float, N: Size>(
+    batch: &Batch<F, N>,
+    row: &Row,
+    parts: u32,
+    verdict: &mut Verdict,
+) {
     let build = comptime![batch.build];
     let scale = verdict.scale(row);
     let steps = Steps::new(row, verdict.peak, rank_key(verdict.pivot), comptime![build.bins]);

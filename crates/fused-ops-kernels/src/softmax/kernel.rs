@@ -76,7 +76,10 @@ pub fn softmax<F: Float, O: Float, N: Size>(
     let mut merged = Stats::empty();
     if comptime![phase == Phase::Write] {
         for cube in range_stepped(UNIT_POS, CUBE_COUNT_X, CUBE_DIM) {
-            merged.merge(Stats::read(&*partials, row_partials + cube as usize * PARTIAL_WORDS), sharpness);
+            merged.merge(
+                Stats::read(&*partials, row_partials + cube as usize * PARTIAL_WORDS),
+                sharpness,
+            );
         }
     }
     tile.absorb::<N>(&mut own, sharpness, greedy);
@@ -175,7 +178,13 @@ impl Tile {
     }
 
     /// Columns past the row become -inf.
-    fn load<F: Float, N: Size>(&mut self, input: &[Vector<F, N>], extent: &Extent, row: usize, tile: u32) {
+    fn load<F: Float, N: Size>(
+        &mut self,
+        input: &[Vector<F, N>],
+        extent: &Extent,
+        row: usize,
+        tile: u32,
+    ) {
         let lanes = N::value();
         let vectors = comptime![self.held / lanes];
         let last = (extent.width - 1) / lanes as u32;
@@ -184,7 +193,8 @@ impl Tile {
         for vector in 0..vectors {
             // Clamping instead of branching lets all the loads be in flight at once.
             let at = min(self.start + vector as u32 * CUBE_DIM, last);
-            let loaded = Vector::<f32, N>::cast_from(input[row * extent.input_stride + at as usize]);
+            let loaded =
+                Vector::<f32, N>::cast_from(input[row * extent.input_stride + at as usize]);
             #[unroll]
             for lane in 0..lanes {
                 self.values[vector * lanes + lane] = loaded.extract(lane);
@@ -194,7 +204,8 @@ impl Tile {
             #[unroll]
             for index in 0..self.held {
                 let inside = self.column::<N>(index) < extent.width;
-                self.values[index] = select(inside, self.values[index], from_bits(NEG_INFINITY_BITS));
+                self.values[index] =
+                    select(inside, self.values[index], from_bits(NEG_INFINITY_BITS));
             }
         }
     }
@@ -238,7 +249,13 @@ impl Tile {
         }
     }
 
-    fn store<O: Float, N: Size>(&self, output: &mut [Vector<O, N>], extent: &Extent, row: usize, factor: f32) {
+    fn store<O: Float, N: Size>(
+        &self,
+        output: &mut [Vector<O, N>],
+        extent: &Extent,
+        row: usize,
+        factor: f32,
+    ) {
         let lanes = N::value();
         let last = (extent.width - 1) / lanes as u32;
         #[unroll]

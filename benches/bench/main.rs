@@ -1,0 +1,51 @@
+//! Times every op on the device that `FUSED_OPS_DEVICE` names, and writes
+//! `benches/results/<gpu>.jsonl`. `docs/performance.md` gives the method.
+
+mod inputs;
+mod limits;
+mod mask;
+mod recorder;
+mod sample;
+mod softmax;
+mod timing;
+
+use anyhow::Result;
+use clap::Parser;
+use fused_ops_workspace::{cli::exit, device::Chosen};
+use recorder::Recorder;
+use std::{path::PathBuf, process::ExitCode};
+
+/// Times the fused ops, checking each case's result first.
+#[derive(Parser)]
+struct Flags {
+    /// Time only the cases whose names contain one of these. Nothing is then written without --out
+    filters: Vec<String>,
+    /// Where to write the results [default: benches/results/<gpu>.jsonl]
+    #[arg(long)]
+    out: Option<PathBuf>,
+    /// Also time every plan of each case
+    #[arg(long)]
+    plans: bool,
+    /// Leave out stock Burn and the host sampler
+    #[arg(long)]
+    ours_only: bool,
+    /// The commit that was built [default: asks git]
+    #[arg(long)]
+    commit: Option<String>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    exit(run(Flags::parse()))
+}
+
+fn run(flags: Flags) -> Result<()> {
+    let mut recorder = Recorder::new(Chosen::from_env()?, flags)?;
+    limits::run(&mut recorder)?;
+    softmax::run(&mut recorder)?;
+    sample::run(&mut recorder)?;
+    mask::run(&mut recorder)?;
+    recorder.finish()
+}

@@ -1,0 +1,116 @@
+//! Picks the cases to run, and keeps their figures.
+
+use crate::Flags;
+use anyhow::{Context, Result};
+use burn::tensor::Device;
+use burn_fused_ops::Plan;
+use fused_ops_workspace::device::{Backend, Chosen};
+use serde::Serialize;
+use serde_json::json;
+use std::{collections::BTreeMap, path::PathBuf, process::Command};
+
+/// A line of results. Times are in microseconds.
+#[derive(Serialize)]
+pub struct Case {
+    case: String,
+    ours: f64,
+    #[serde(flatten)]
+    others: BTreeMap<&'static str, f64>,
+    /// The traffic that no implementation can avoid.
+    bytes: usize,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub plans: BTreeMap<String, f64>,
+}
+
+impl Case {
+    pub fn new(case: String, ours: f64, bytes: usize) -> Self {
+        Self { case, ours: rounded(ours), others: BTreeMap::new(), bytes, plans: BTreeMap::new() }
+    }
+
+    pub fn beside(&mut self, who: &'static str, micros: f64) {
+        self.others.insert(who, rounded(micros));
+    }
+
+    pub fn time_plans(
+        &mut self,
+        plans: impl IntoIterator<Item = Plan>,
+        mut time: impl FnMut(Plan) -> Result<f64>,
+    ) -> Result<()> {
+        for plan in plans {
+            self.plans.insert(plan.to_string(), rounded(time(plan)?));
+        }
+        Ok(())
+    }
+}
+
+fn rounded(micros: f64) -> f64 {
+    (micros * 100.0).round() / 100.0
+}
+
+pub struct Recorder {
+    pub device: Device,
+    flags: Flags,
+    out: Option<PathBuf>,
+    lines: Vec<String>,
+}
+
+impl Recorder {
+    pub fn new(chosen: Chosen, flags: Flags) -> Result<Self> {
+        let compiler = match chosen.backend {
+            Backend::Cuda if cfg!(feature = "nvrtc") => "nvrtc",
+            Backend::Rocm if cfg!(feature = "hiprtc") => "hiprtc",
+            Backend::Cuda | Backend::Rocm | Backend::Cpu => "llvm",
+            Backend::Wgpu => "wgsl",
+            Backend::Flex => "none",
+        };
+        let (gpu, commit) =
+            (chosen.model(), flags.commit.clone().map_or_else(checked_out_commit, Ok)?);
+        let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+        let header =
+            json!({"gpu": gpu, "commit": commit, "compiler": compiler, "host_profile": profile});
+        println!("{header}");
+
+        let words = gpu.split(|letter: char| !letter.is_alphanumeric());
+        let file: Vec<&str> = words.filter(|word| !["", "NVIDIA", "AMD"].contains(word)).collect();
+        let usual =
+            PathBuf::from(format!("benches/results/{}.jsonl", file.join("-").to_lowercase()));
+        let out = flags.out.clone().or(flags.filters.is_empty().then_some(usual));
+        Ok(Self { device: chosen.device, flags, out, lines: vec![header.to_string()] })
+    }
+
+    pub fn wants(&self, case: &str) -> bool {
+        self.flags.filters.is_empty()
+            || self.flags.filters.iter().any(|filter| case.contains(filter))
+    }
+
+    pub fn compares(&self) -> bool {
+        !self.flags.ours_only
+    }
+
+    /// `plans` if they are to be timed, else none.
+    pub fn swept(&self, plans: Vec<Plan>) -> Vec<Plan> {
+        if self.flags.plans { plans } else { Vec::new() }
+    }
+
+    pub fn record(&mut self, case: &Case) -> Result<()> {
+        let line = serde_json::to_string(case)?;
+        println!("{line}");
+        self.lines.push(line);
+        self.device.memory_cleanup();
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Some(out) = self.out else { return Ok(()) };
+        std::fs::write(&out, self.lines.join("\n") + "\n")
+            .with_context(|| format!("cannot write {}", out.display()))
+    }
+}
+
+fn checked_out_commit() -> Result<String> {
+    let output = Command::new("git").args(["describe", "--always", "--dirty"]).output().ok();
+    let output = output
+        .filter(|output| output.status.success())
+        .context("git names no commit here: pass --commit")?;
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+}

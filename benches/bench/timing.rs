@@ -1,0 +1,50 @@
+//! The time of one call, in microseconds.
+
+use anyhow::{Context, Result, ensure};
+use burn::tensor::{Device, capture, read_sync};
+use std::time::Instant;
+
+const FEWEST_CALLS: usize = 8;
+const REPLAYS: usize = 11;
+
+/// Captures a call on each input set as one graph, and takes the median of its replays on the
+/// device's clock. The outputs stay alive, so that they rotate through the cache too.
+pub fn graph_time<I: Sync, O: Send>(
+    device: &Device,
+    sets: &[I],
+    mut op: impl FnMut(&I) -> O + Send,
+) -> Result<f64> {
+    let calls = FEWEST_CALLS.next_multiple_of(sets.len());
+    let mut graph =
+        capture(device, || sets.iter().cycle().take(calls).map(&mut op).collect::<Vec<O>>());
+    ensure!(
+        graph.is_hardware(),
+        "this device did not capture a graph, so the host would be timed too"
+    );
+    let replay = |_| {
+        device.sync()?;
+        // SAFETY: the graph borrows its inputs and owns its outputs, and only this thread runs.
+        let ((), window) = device.profile(|| _ = unsafe { graph.replay() })?;
+        let ticks = read_sync(window.resolve()).context("the replay did no work")?;
+        Ok(ticks.duration().as_secs_f64() * 1e6 / calls as f64)
+    };
+    (0..REPLAYS).map(replay).collect::<Result<_>>().map(median)
+}
+
+/// For ops that run on the host, and so cannot be captured.
+pub fn wall_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
+    op();
+    let call = |_| {
+        device.sync()?;
+        let start = Instant::now();
+        let _output = op();
+        device.sync()?;
+        Ok(start.elapsed().as_secs_f64() * 1e6)
+    };
+    (0..3).map(call).collect::<Result<_>>().map(median)
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}

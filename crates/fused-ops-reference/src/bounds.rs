@@ -1,0 +1,42 @@
+//! How far a right result may be from the reference, derived from the number formats.
+
+const EPSILON: f64 = f32::EPSILON as f64;
+
+/// The format that a result is rounded to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Format {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl Format {
+    /// The error of rounding an f32 of this size once. Below the smallest normal f32, a device may
+    /// flush to zero.
+    pub fn rounding(self, value: f64) -> f64 {
+        let (relative, smallest) = match self {
+            Self::F32 => (0.0, f32::MIN_POSITIVE.into()),
+            Self::F16 => (2f64.powi(-11), 2f64.powi(-25)),
+            Self::Bf16 => (2f64.powi(-8), f32::MIN_POSITIVE.into()),
+        };
+        value.abs() * relative + smallest
+    }
+}
+
+/// For a probability computed in f32. An exact 0 must stay 0.
+///
+/// The exponent carries three roundings, which the exponential turns into a relative error in
+/// proportion to it. The constant covers two exponentials, the sum's tree and the division.
+pub fn probability(want: f64, format: Format) -> f64 {
+    if want == 0.0 {
+        0.0
+    } else {
+        want * (2.0 * want.ln().abs() + 24.0) * EPSILON + format.rounding(want)
+    }
+}
+
+/// For an f32 logprob: as [`probability`], with one more rounding, and now an absolute error.
+pub fn logprob(want: f64) -> f64 {
+    (3.0 * want.abs() + 24.0) * EPSILON
+}

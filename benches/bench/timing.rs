@@ -23,6 +23,12 @@ pub fn graph_time<I: Sync, O: Send>(
     );
     let replay = |_| {
         device.sync()?;
+        // The device works on these while the host opens the window, which takes Burn several
+        // hops between threads. Those would otherwise be timed.
+        for _ in 0..2 {
+            // SAFETY: as below.
+            unsafe { graph.replay() };
+        }
         // SAFETY: the graph borrows its inputs and owns its outputs, and only this thread runs.
         let ((), window) = device.profile(|| _ = unsafe { graph.replay() })?;
         let ticks = read_sync(window.resolve()).context("the replay did no work")?;

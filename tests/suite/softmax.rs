@@ -77,10 +77,8 @@ fn large_batches_match_the_reference(device: &Device) {
 
 fn every_plan_matches_the_reference(device: &Device) {
     let rows = assorted_rows(7, 40_001, DType::F32, 4);
-    for plan in Plan::for_softmax([7, 40_001], device).into_iter().chain([Plan::with_cube_dim(2)]) {
-        let narrow = plan == Plan::with_cube_dim(2);
-        let rows = if narrow { &assorted_rows(7, 333, DType::F32, 4) } else { &rows };
-        check(device, rows, 7, DType::F32, SoftmaxOptions::default().with_plan(plan));
+    for plan in Plan::for_softmax([7, 40_001], device).into_iter().chain([odd_plan(device)]) {
+        check(device, &rows, 7, DType::F32, SoftmaxOptions::default().with_plan(plan));
     }
 }
 

@@ -1,6 +1,9 @@
 //! The harness, and the helpers that tests share.
 
+use burn::backend::DispatchDevice;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn_fused_ops::Plan;
+use fused_ops_kernels::Hardware;
 use fused_ops_reference::{bounds, inputs::Logits};
 use fused_ops_workspace::{
     device::{Backend, Chosen},
@@ -124,6 +127,21 @@ pub fn assorted_rows(count: usize, vocab: usize, dtype: DType, seed: u64) -> Vec
         data.convert_dtype(dtype).iter().collect()
     };
     (0..).zip(Logits::ALL.iter().cycle()).take(count).map(row).collect()
+}
+
+/// The properties of a device that runs kernels.
+pub fn hardware(device: &Device) -> Option<Hardware> {
+    let DispatchDevice::Cube(cube) = device.as_dispatch() else { return None };
+    Some(Hardware::of(&cube.client()))
+}
+
+/// A cube that is not whole planes, or the CPU runtime's smallest.
+pub fn odd_plan(device: &Device) -> Plan {
+    Plan::with_cube_dim(if hardware(device).is_some_and(|hardware| hardware.team(35).is_ok()) {
+        35
+    } else {
+        1
+    })
 }
 
 /// `count` items that repeat `items`.

@@ -25,8 +25,8 @@ enum Choice {
 }
 
 impl Plan {
-    /// The best guess whose cubes have `units` units. A GPU takes any number up to 256, and whole
-    /// planes up to 1,024.
+    /// The best guess whose cubes have `units` units. A GPU takes any number from 32 to 256, and
+    /// whole planes up to 1,024.
     pub fn with_cube_dim(units: u32) -> Self {
         Self(Choice::CubeDim(units))
     }

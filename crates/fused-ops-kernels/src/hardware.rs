@@ -4,6 +4,9 @@ use cubecl::{features::Plane, ir::UIntKind, prelude::*};
 
 /// Without plane ops every unit takes a cell of shared memory in each reduction.
 const MAX_UNITS_WITHOUT_PLANES: u32 = 256;
+/// Smaller cubes only waste a plane, and on lavapipe they would run into its cap on a unit's loop
+/// iterations, which ends loops silently.
+const MIN_UNITS: u32 = 32;
 
 /// What a plan needs to know of a device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,9 +39,9 @@ pub struct Team {
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Refusal {
     #[error(
-        "wanted a cube dimension from 1 to {any}, or a multiple of {lanes} up to {most}, found {found}"
+        "wanted a cube dimension from {least} to {any}, or a multiple of {lanes} up to {most}, found {found}"
     )]
-    CubeDim { found: u32, any: u32, lanes: u32, most: u32 },
+    CubeDim { found: u32, least: u32, any: u32, lanes: u32, most: u32 },
     #[error("wanted a plan made for this op, shape and device, found {0}")]
     ForeignPlan(String),
     #[error("wanted a device with 64-bit integers in kernels, found one without")]
@@ -72,13 +75,13 @@ impl Hardware {
     /// The team of exactly `units`.
     pub fn team(&self, units: u32) -> Result<Team, Refusal> {
         let any = self.max_units.min(MAX_UNITS_WITHOUT_PLANES);
-        let most = self.most_units();
-        if (1..=most).contains(&units) && units.is_multiple_of(self.lanes) {
+        let (least, most) = (self.least_units(), self.most_units());
+        if (least..=most).contains(&units) && units.is_multiple_of(self.lanes) {
             Ok(Team { units, lanes: self.lanes })
-        } else if (1..=any).contains(&units) {
+        } else if (least..=any).contains(&units) {
             Ok(Team { units, lanes: 1 })
         } else {
-            Err(Refusal::CubeDim { found: units, any, lanes: self.lanes, most })
+            Err(Refusal::CubeDim { found: units, least, any, lanes: self.lanes, most })
         }
     }
 
@@ -86,7 +89,7 @@ impl Hardware {
     pub fn team_near(&self, units: usize) -> Team {
         let most = 1 << self.most_units().ilog2();
         let units = units.next_power_of_two().min(most) as u32;
-        Team { units: units.max(self.lanes), lanes: self.lanes }
+        Team { units: units.max(self.lanes).max(self.least_units()), lanes: self.lanes }
     }
 
     /// The index type for buffers of up to `elements`.
@@ -99,6 +102,10 @@ impl Hardware {
         } else {
             Err(Refusal::Unaddressable(elements))
         }
+    }
+
+    fn least_units(&self) -> u32 {
+        if self.max_units < MIN_UNITS { 1 } else { MIN_UNITS }
     }
 
     fn most_units(&self) -> u32 {
@@ -142,7 +149,7 @@ mod tests {
         let [_, amd, ..] = Hardware::samples();
         assert_eq!(amd.team(192), Ok(Team { units: 192, lanes: 64 }));
         assert_eq!(amd.team(32), Ok(Team { units: 32, lanes: 1 }));
-        for units in [0, 300, 2048] {
+        for units in [0, 8, 300, 2048] {
             assert!(matches!(amd.team(units), Err(Refusal::CubeDim { .. })));
         }
     }

@@ -142,7 +142,7 @@ fn a_token_does_not_depend_on_the_plan_or_the_capacities(device: &Device) {
     let run = |config| {
         tokens_by_row(&mut sampler_with(config, &requests, device), &rows, &order, 11, device)
     };
-    assert_eq!(run(config.with_history(2000)), run(config.with_plan(Plan::with_cube_dim(2))));
+    assert_eq!(run(config.with_history(2000)), run(config.with_plan(odd_plan(device))));
 }
 
 fn seeds_differ_and_steps_reach_every_token(device: &Device) {

@@ -32,7 +32,7 @@ pub fn launch(
             cube_dim,
             pipeline.addresses,
             pipeline.vector,
-            pipeline.batch(),
+            pipeline.pass_batch(),
             logits.result_buffer(output),
             result.stride / pipeline.vector,
             logits.dtype,

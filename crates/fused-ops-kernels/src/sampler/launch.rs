@@ -119,7 +119,7 @@ impl<'a> Step<'a> {
         // SAFETY: see `Pipeline::batch`. The pipeline's vector fits the output too, and the scan
         // leaves only tokens that are in the vocabulary.
         unsafe {
-            let (batch, stride) = (pipeline.batch(), output.stride / vector);
+            let (batch, stride) = (pipeline.pass_batch(), output.stride / vector);
             write_dense::launch_unchecked(
                 client,
                 dense_grid,
@@ -134,7 +134,7 @@ impl<'a> Step<'a> {
                 dtype,
             );
             if most_chunks > dense_chunks {
-                let (batch, stride) = (pipeline.batch(), output.stride);
+                let (batch, stride) = (pipeline.pass_batch(), output.stride);
                 write_adjusted::launch_unchecked(
                     client,
                     adjusted_grid,

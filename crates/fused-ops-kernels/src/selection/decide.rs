@@ -4,11 +4,15 @@
 //! acts on it, and the rest are there to share the histogram.
 
 use super::{
-    batch::*, chunk::*, cut::visited, histogram::*, rank::*, scratch::*, search::Steps,
-    shortlist::*, tally::*,
+    batch::*, chunk::*, cut::visited, histogram::*, rank::*, scratch::*, shortlist::*,
+    steps::Steps, tally::*,
 };
 use crate::{
-    parts::{grid::*, reduce::Reducer},
+    parts::{
+        grid::*,
+        reduce::Reducer,
+        weight::{from_bits, weight},
+    },
     sampler::conclude::{Draws, conclude},
 };
 use cubecl::prelude::*;
@@ -230,18 +234,19 @@ fn fill_histogram<F: Float, N: Size>(
 ) {
     let (floor, scale) = (rank_key(verdict.pivot), verdict.scale(row));
     let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
-    let mut run = Run::new();
+    // Atomics bound this pass, and only top-k needs the counts.
+    let count = u32::cast_from(row.top_k > 0);
     for chunk in range_stepped(row_unit(), row.chunks, CUBE_COUNT_X * CUBE_DIM) {
         if batch.chunk_peak(row, chunk) >= floor {
             let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
             #[unroll]
             for place in 0..CHUNK {
-                let key = key_of(tokens.bits[place]);
-                if key >= floor {
-                    histogram.add_token(&mut run, steps.bin(key), scale.mass(key));
+                let value = from_bits(tokens.bits[place]);
+                if value >= value_of(floor) {
+                    let mass = to_mass(weight(value, scale.peak, scale.sharpness));
+                    histogram.add(steps.bin(value), Tally { count, mass });
                 }
             }
         }
     }
-    histogram.end_run(&mut run);
 }

@@ -55,7 +55,9 @@ impl Histogram {
     }
 
     pub fn add(&mut self, bin: u32, tally: Tally) {
-        self.words[bin as usize].fetch_add(tally.count);
+        if tally.count != 0 {
+            self.words[bin as usize].fetch_add(tally.count);
+        }
         if tally.mass != 0 {
             let low = tally.mass as u32;
             let was = self.words[(bin + self.bins) as usize].fetch_add(low);
@@ -75,9 +77,7 @@ impl Histogram {
     }
 
     pub fn end_run(&mut self, run: &mut Run) {
-        if run.tally.count != 0 {
-            self.add(run.bin, run.tally);
-        }
+        self.add(run.bin, run.tally);
         run.tally = Tally::zero();
     }
 

@@ -22,9 +22,11 @@ pub(crate) mod shortlist;
 pub(crate) mod tally;
 
 mod decide;
+mod geometry;
 mod plan;
 mod scan;
 mod settle;
+mod steps;
 
 pub use plan::SelectionPlan;
 pub use rank::MAX_VOCAB;

@@ -3,22 +3,19 @@
 use super::{
     SelectionPlan,
     batch::{BatchLaunch, Build, GrammarLaunch},
-    chunk::{RUN, dense_chunks},
+    chunk::RUN,
     decide::decide,
+    geometry::Geometry,
     scan::scan,
-    scratch::row_words,
     settle::settle,
 };
 use crate::{
-    Hardware, PerRow, Refusal, Rows,
+    Hardware, PerRow, Refusal, Rows, Team,
     parts::grid::row_grid,
     rows::whole_buffer,
     sampler::{SlotMap, conclude::DrawBuffers},
 };
 use cubecl::{prelude::*, server::Handle};
-
-/// As many as the largest cube has units.
-const MAX_COLUMNS: usize = 1024;
 
 /// Where the rows' settings come from, and what is wanted of them.
 #[derive(Clone, Copy, Default)]
@@ -65,13 +62,10 @@ impl<'a> Pipeline<'a> {
         result.assert_shape([rows, vocab]);
         task.grammar.inspect(|grammar| grammar.assert_shape([rows, vocab.div_ceil(32)]));
 
-        let dense_chunks = dense_chunks(vocab);
-        let most_chunks = dense_chunks + task.slots.map_or(0, |map| map.state.layout.entries());
-        let columns = most_chunks.next_power_of_two().min(MAX_COLUMNS);
-        let bins = (vocab / 64).next_power_of_two().clamp(16, 1024);
+        let entries = task.slots.map_or(0, |map| map.state.layout.entries());
         let histograms = if task.truncates { plan.parts as usize } else { 0 };
-        // Whole cache lines, so that rows do not share one.
-        let scratch_stride = row_words(most_chunks, histograms * bins).next_multiple_of(32);
+        let Geometry { dense_chunks, most_chunks, columns, levels, bins, scratch_stride } =
+            Geometry::new(vocab, entries, histograms);
 
         let others =
             task.grammar.map(Rows::elements).max(task.slots.map(|map| map.state.layout.words()));
@@ -90,7 +84,7 @@ impl<'a> Pipeline<'a> {
             build: Build {
                 team: plan.team,
                 columns: columns as u32,
-                levels: most_chunks.div_ceil(columns) as u32,
+                levels: levels as u32,
                 bins: bins as u32,
                 truncates: task.truncates,
                 draws: task.draws,
@@ -119,7 +113,7 @@ impl<'a> Pipeline<'a> {
                 pass_dim,
                 addresses,
                 vector,
-                self.batch(),
+                self.pass_batch(),
                 dtype,
             );
             let part_cubes = row_grid(rows, parts as usize);
@@ -162,6 +156,24 @@ impl<'a> Pipeline<'a> {
     /// The argument that makes unchecked launches sound: `new` has checked each buffer's shape
     /// and sized the scratch, and kernels clamp or test every token, chunk and slot they index by.
     pub fn batch<F: Float, N: Size>(&self) -> BatchLaunch<F, N> {
+        self.batch_for(self.build)
+    }
+
+    /// As [`batch`](Self::batch), less what a pass over all logits never reads, so that it is not
+    /// compiled again for each vocabulary and plan.
+    pub fn pass_batch<F: Float, N: Size>(&self) -> BatchLaunch<F, N> {
+        let team = Team { units: 1, lanes: 1 };
+        self.batch_for(Build {
+            team,
+            columns: 0,
+            levels: 0,
+            bins: 0,
+            describes: false,
+            ..self.build
+        })
+    }
+
+    fn batch_for<F: Float, N: Size>(&self, build: Build) -> BatchLaunch<F, N> {
         let Rows { count: rows, width: vocab, stride, .. } = *self.logits;
         let task = &self.task;
         BatchLaunch::new(
@@ -177,7 +189,7 @@ impl<'a> Pipeline<'a> {
             self.scratch_stride,
             self.dense_chunks as u32,
             self.most_chunks as u32,
-            self.build,
+            build,
         )
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 /// More histograms than this take longer to merge than they save.
 const MAX_PARTS: usize = 8;
 /// A part of a row is worth a cube only with this many tokens.
-const MIN_PART_TOKENS: usize = 8192;
+const MIN_PART_TOKENS: usize = 16_384;
 
 /// How the mask or the sampler is laid over the device. It changes speed, never a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,10 +22,10 @@ impl SelectionPlan {
     /// The legal plans, best guess first.
     pub fn legal(hardware: &Hardware, [rows, vocab]: [usize; 2]) -> Vec<Self> {
         let guess = Self::guess(hardware, rows, vocab, None);
-        let chunks = dense_chunks(vocab);
+        let useful = useful_units(vocab);
         let mut plans = vec![guess];
-        for team in [256, 512, 1024].map(|units| hardware.team_near(units.min(chunks))) {
-            for pass in [64, 128, 256].map(|units| hardware.team_near(units.min(chunks))) {
+        for team in [256, 512, 1024].map(|units| hardware.team_near(units.min(useful))) {
+            for pass in [64, 128, 256].map(|units| hardware.team_near(units.min(useful))) {
                 for parts in [guess.parts, 1] {
                     let plan = Self { team, pass_units: pass.units, parts };
                     if !plans.contains(&plan) {
@@ -63,15 +63,24 @@ impl SelectionPlan {
     }
 
     fn guess(hardware: &Hardware, rows: usize, vocab: usize, team: Option<Team>) -> Self {
-        let chunks = dense_chunks(vocab);
+        let useful = useful_units(vocab);
         let idle = hardware.processors as usize / rows.max(1);
         // Two half-size cubes share a processor, so a large batch still takes one wave.
         let units = if idle > 0 { 1024 } else { 512 };
         Self {
-            team: team.unwrap_or_else(|| hardware.team_near(chunks.min(units))),
-            pass_units: hardware.team_near(chunks.min(128)).units,
+            team: team.unwrap_or_else(|| hardware.team_near(useful.min(units))),
+            pass_units: hardware.team_near(useful.min(128)).units,
             parts: idle.min(vocab / MIN_PART_TOKENS).clamp(1, MAX_PARTS) as u32,
         }
+    }
+}
+
+/// The most units that a row keeps busy, in few steps, since each is compiled apart.
+fn useful_units(vocab: usize) -> usize {
+    match dense_chunks(vocab) {
+        ..=128 => 64,
+        129..=512 => 256,
+        _ => 1024,
     }
 }
 

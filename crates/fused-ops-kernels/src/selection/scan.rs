@@ -6,7 +6,9 @@ use cubecl::prelude::*;
 
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: ElemType) {
-    let (index, chunk) = (grid_row(), row_unit());
+    // Backwards, so that the adjusted tokens, with their long chains of loads, start first.
+    let chunk = cubes_after(CUBE_POS_X, CUBE_COUNT_X) * CUBE_DIM + UNIT_POS;
+    let index = grid_row();
     if index >= batch.rows {
         terminate!();
     }
@@ -38,6 +40,11 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
         batch.set_chunk_weight(&row, chunk, 1.0);
         batch.set_chunk_pick(&row, chunk, adjusted.token);
     }
+}
+
+#[cube]
+fn cubes_after(cube: u32, cubes: u32) -> u32 {
+    cubes - 1 - cube
 }
 
 /// Three running extremes of the bits give the peak and any NaN, cheaper than a key a token.

@@ -4,7 +4,7 @@
 use super::{batch::*, chunk::*, histogram::*, rank::*, shortlist::*, tally::*};
 use crate::{
     Team,
-    parts::{reduce::Reducer, weight::depth},
+    parts::{reduce::Reducer, weight::from_bits},
 };
 use cubecl::prelude::*;
 
@@ -27,9 +27,20 @@ impl Window {
         rank <= self.top && rank >= self.bottom
     }
 
-    /// A cheap first test, which all but a few tokens fail.
-    fn may_hold(&self, key: u32) -> bool {
-        key <= rank_key(self.top) && key >= rank_key(self.bottom)
+    /// A bit for each run of `chunk` that may hold a token of the window. Most have none.
+    fn runs_to_read<F: Float, N: Size>(&self, batch: &Batch<F, N>, row: &Row, chunk: u32) -> u32 {
+        let (highest, lowest) = (value_of(rank_key(self.top)), value_of(rank_key(self.bottom)));
+        let mut runs = 0u32;
+        if batch.chunk_peak(row, chunk) >= rank_key(self.bottom) {
+            let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+            #[unroll]
+            for place in 0..CHUNK {
+                let value = from_bits(tokens.bits[place]);
+                let inside = value >= lowest && value <= highest;
+                runs |= select(inside, 1u32 << (place / RUN) as u32, 0);
+            }
+        }
+        runs
     }
 }
 
@@ -86,16 +97,15 @@ impl Searcher {
         self.shortlist.clear();
         sync_cube();
         for chunk in range_stepped(UNIT_POS, row.chunks, CUBE_DIM) {
-            if batch.chunk_peak(row, chunk) >= rank_key(window.bottom) {
-                let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+            let mut runs = window.runs_to_read::<F, N>(batch, row, chunk);
+            while runs != 0 {
+                let tokens = batch.scanned_runs(row, chunk, runs.trailing_zeros(), 1usize);
+                runs &= runs - 1;
                 #[unroll]
-                for place in 0..CHUNK {
-                    let key = key_of(tokens.bits[place]);
-                    if window.may_hold(key) {
-                        let rank = rank_of(key, tokens.id(place));
-                        if window.holds(rank) {
-                            self.shortlist.offer(rank);
-                        }
+                for place in 0..RUN {
+                    let rank = rank_of(key_of(tokens.bits[place]), tokens.id(place));
+                    if window.holds(rank) {
+                        self.shortlist.offer(rank);
                     }
                 }
             }
@@ -124,20 +134,19 @@ impl Searcher {
         let mut highest = 0u32;
         let mut lowest = u32::MAX.runtime();
         for chunk in range_stepped(UNIT_POS, row.chunks, CUBE_DIM) {
-            if batch.chunk_peak(row, chunk) >= rank_key(window.bottom) {
-                // A run at a time, to keep this rare path short.
-                for at in 0..RUNS as u32 {
-                    let tokens = batch.scanned_runs(row, chunk, at, 1usize);
-                    #[unroll]
-                    for place in 0..RUN {
-                        let key = key_of(tokens.bits[place]);
-                        let rank = rank_of(key, tokens.id(place));
-                        if window.may_hold(key) && window.holds(rank) {
-                            let bin = ((window.top - rank) >> shift) as u32;
-                            self.histogram.add_token(&mut run, bin, scale.mass(key));
-                            highest = max(highest, key);
-                            lowest = min(lowest, key);
-                        }
+            let mut runs = window.runs_to_read::<F, N>(batch, row, chunk);
+            while runs != 0 {
+                let tokens = batch.scanned_runs(row, chunk, runs.trailing_zeros(), 1usize);
+                runs &= runs - 1;
+                #[unroll]
+                for place in 0..RUN {
+                    let key = key_of(tokens.bits[place]);
+                    let rank = rank_of(key, tokens.id(place));
+                    if window.holds(rank) {
+                        let bin = ((window.top - rank) >> shift) as u32;
+                        self.histogram.add_token(&mut run, bin, scale.mass(key));
+                        highest = max(highest, key);
+                        lowest = min(lowest, key);
                     }
                 }
             }
@@ -146,8 +155,8 @@ impl Searcher {
         sync_cube();
 
         // A goal beyond the window is lowered to its last token.
-        let total = self.histogram.locate(&mut self.ledger, window.before, Tally::never()).before;
-        let goal = Tally { count: min(goal.count, total.count), mass: goal.mass };
+        let last = window.before.count + window.population;
+        let goal = Tally { count: min(goal.count, last), mass: goal.mass };
         let bin = self.histogram.locate(&mut self.ledger, window.before, goal);
         let top = window.top - ((bin.index as u64) << shift);
         let bottom = top - min((1u64 << shift) - 1, top - window.bottom);
@@ -156,52 +165,5 @@ impl Searcher {
         window.bottom = max(bottom, worst_rank(self.keys.min(lowest)));
         window.before = bin.before;
         window.population = bin.inside.count;
-    }
-}
-
-/// Equal steps of value from a row's peak down to its floor. The last bin takes all the rest.
-#[derive(CubeType)]
-pub struct Steps {
-    peak: u32,
-    floor: u32,
-    per_unit_depth: f32,
-    #[cube(comptime)]
-    bins: u32,
-}
-
-#[cube]
-impl Steps {
-    pub fn new(row: &Row, peak: u32, floor: u32, #[comptime] bins: u32) -> Steps {
-        // Trained models span less than this, and top-p never reaches below it.
-        let deepest = 32.0 * clamp(row.temperature, 1.0, 1e30f32);
-        let span = depth(value_of(floor), value_of(peak));
-        Steps { peak, floor, per_unit_depth: bins as f32 / clamp(span, 1e-30f32, deepest), bins }
-    }
-
-    pub fn bin(&self, key: u32) -> u32 {
-        let step = depth(value_of(key), value_of(self.peak)) * self.per_unit_depth;
-        u32::cast_from(min(step, comptime![(self.bins - 1) as f32]))
-    }
-
-    pub fn window(&self, bin: &Bin) -> Window {
-        Window {
-            top: best_rank(self.lowest_key_before(bin.index) - 1),
-            bottom: worst_rank(self.lowest_key_before(bin.index + 1)),
-            before: bin.before,
-            population: bin.inside.count,
-        }
-    }
-
-    /// Found by bisection, since only `bin` itself knows how it rounds.
-    fn lowest_key_before(&self, bin: u32) -> u32 {
-        let mut low = self.floor;
-        let mut high = self.peak + 1;
-        while low < high {
-            let middle = low + (high - low) / 2;
-            let before = self.bin(middle) < bin;
-            high = select(before, middle, high);
-            low = select(before, low, middle + 1);
-        }
-        low
     }
 }

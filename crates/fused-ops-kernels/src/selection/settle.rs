@@ -1,6 +1,8 @@
 //! Finds the pivot and the token of each wide row.
 
-use super::{batch::*, histogram::Histogram, rank::*, scratch::*, search::*, tally::*};
+use super::{
+    batch::*, histogram::Histogram, rank::*, scratch::*, search::*, steps::Steps, tally::*,
+};
 use crate::{
     parts::grid::grid_row,
     sampler::conclude::{Draws, conclude},

@@ -235,10 +235,19 @@ impl Tile {
         stats.peak = peak;
     }
 
+    /// As [`weight`], with its test for infinity made once instead of for each value.
     fn weigh(&mut self, peak: f32, sharpness: f32) {
+        let mut base = max(peak, f32::MIN);
+        if u32::reinterpret(peak) == INFINITY_BITS {
+            base = 0.0;
+            #[unroll]
+            for index in 0..self.held {
+                self.values[index] = -depth(self.values[index], peak);
+            }
+        }
         #[unroll]
         for index in 0..self.held {
-            self.values[index] = weight(self.values[index], peak, sharpness);
+            self.values[index] = ((self.values[index] - base) * sharpness).exp();
         }
     }
 

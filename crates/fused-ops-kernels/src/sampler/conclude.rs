@@ -85,72 +85,62 @@ pub(crate) fn conclude<F: Float, N: Size>(
     }
 }
 
-// The current entries of the new and the forgotten token, and the latter's bias entry.
-const OF_NEW: usize = 0;
-const OF_FORGOTTEN: usize = 1;
-const BIAS_OF_FORGOTTEN: usize = 2;
-const NONE: u32 = u32::MAX;
+// What the units that hold entries tell the one that appends.
+const NEW_COUNT: usize = 0;
+const NEW_BIAS: usize = 1;
+const FORGOTTEN_HAS_BIAS: usize = 2;
 
 /// Appends `token` to the history, forgetting the oldest token if it is full.
 #[cube]
 fn remember(slots: &mut Slots, slot: &Slot, token: u32, vocab: u32) {
+    let mut notes = Shared::<[u32]>::new_slice(3usize);
+    if UNIT_POS == 0 {
+        notes[NEW_COUNT] = 0;
+        notes[NEW_BIAS] = 0;
+        notes[FORGOTTEN_HAS_BIAS] = 0;
+    }
+    sync_cube();
+
     let full = slot.held == slots.most_history;
     let place = slots.history_entry(slot, slot.held);
-    let forgotten = select(full, slots.words[place + TOKEN], NONE);
+    let forgotten = select(full, slots.words[place + TOKEN], u32::MAX);
+    let was_output = u32::cast_from(slot.prompt == 0);
+    let was_last = slots.words[place + COUNT] != STALE;
+    let leaves = was_last && forgotten != token && forgotten < vocab;
+    // Read early, so that the one unit that ends the step waits for no load.
+    let new_word = slots.adjusted_word(slot, token);
+    let forgotten_word = slots.adjusted_word(slot, min(forgotten, vocab - 1));
 
-    let mut found = Shared::<[u32]>::new_slice(3usize);
-    if UNIT_POS == 0 {
-        found[OF_NEW] = NONE;
-        found[OF_FORGOTTEN] = NONE;
-        found[BIAS_OF_FORGOTTEN] = NONE;
-    }
-    sync_cube();
-    for number in range_stepped(UNIT_POS, slot.entries(), CUBE_DIM) {
+    for number in range_stepped(UNIT_POS, select(slot.penalises, slot.entries(), 0), CUBE_DIM) {
         let entry = slots.entry(slot, number);
-        let (own, current) = (slots.words[entry + TOKEN], slots.words[entry + COUNT] != STALE);
-        if own == token && current {
-            found[OF_NEW] = number;
-        }
-        if own == forgotten && current {
-            found[OF_FORGOTTEN] = number;
-        }
-        if own == forgotten && number < slot.biases {
-            found[BIAS_OF_FORGOTTEN] = number;
+        let (own, count) = (slots.words[entry + TOKEN], slots.words[entry + COUNT]);
+        if own == token && count != STALE {
+            notes[NEW_COUNT] = count - select(own == forgotten, was_output, 0);
+            notes[NEW_BIAS] = slots.words[entry + BIAS];
+            slots.words[entry + COUNT] = STALE;
+        } else if own == forgotten && leaves && number < slot.biases {
+            notes[FORGOTTEN_HAS_BIAS] = 1;
+            slots.words[entry + COUNT] = 0;
+        } else if own == forgotten && !leaves && count != STALE {
+            slots.words[entry + COUNT] = count - was_output;
         }
     }
     sync_cube();
 
     if UNIT_POS == 0 {
-        let mut count = STALE.runtime();
-        let mut bias = 0u32;
         if slot.penalises {
-            count = 1;
-            if found[OF_NEW] != NONE {
-                let entry = slots.entry(slot, found[OF_NEW]);
-                count += slots.words[entry + COUNT];
-                bias = slots.words[entry + BIAS];
-                slots.words[entry + COUNT] = STALE;
-            } else {
-                toggle_adjusted(slots, slot, token);
-            }
-            let was_output = u32::cast_from(slot.prompt == 0);
-            if forgotten == token {
-                count -= was_output;
-            } else if forgotten < vocab && found[OF_FORGOTTEN] != NONE {
-                if found[OF_FORGOTTEN] != slot.biases {
-                    let entry = slots.entry(slot, found[OF_FORGOTTEN]);
-                    slots.words[entry + COUNT] -= was_output;
-                } else if found[BIAS_OF_FORGOTTEN] != NONE {
-                    let entry = slots.entry(slot, found[BIAS_OF_FORGOTTEN]);
-                    slots.words[entry + COUNT] = 0;
-                } else {
-                    toggle_adjusted(slots, slot, forgotten);
-                }
+            let bitmap = slot.start + HEADER_WORDS;
+            let set = 1u32 << (token % 32);
+            slots.words[bitmap + (token / 32) as usize] = new_word | set;
+            if leaves && notes[FORGOTTEN_HAS_BIAS] == 0 {
+                let word = forgotten_word | select(forgotten / 32 == token / 32, set, 0);
+                slots.words[bitmap + (forgotten / 32) as usize] =
+                    word & !(1u32 << (forgotten % 32));
             }
         }
         slots.words[place + TOKEN] = token;
-        slots.words[place + COUNT] = count;
-        slots.words[place + BIAS] = bias;
+        slots.words[place + COUNT] = select(slot.penalises, notes[NEW_COUNT] + 1, STALE);
+        slots.words[place + BIAS] = notes[NEW_BIAS];
         if full {
             slots.words[slot.start + OLDEST] =
                 select(slot.oldest + 1 < slot.held, slot.oldest + 1, 0);
@@ -159,9 +149,4 @@ fn remember(slots: &mut Slots, slot: &Slot, token: u32, vocab: u32) {
             slots.words[slot.start + HELD] = slot.held + 1;
         }
     }
-}
-
-#[cube]
-fn toggle_adjusted(slots: &mut Slots, slot: &Slot, token: u32) {
-    slots.words[slot.start + HEADER_WORDS + (token / 32) as usize] ^= 1u32 << (token % 32);
 }

@@ -5,7 +5,7 @@ use crate::{
     parts::{grid::grid_row, weight::*},
     selection::{
         batch::*, chunk::RUN, histogram::Histogram, rank::*, scratch::*, search::*,
-        shortlist::CAPACITY, tally::Tally,
+        shortlist::CAPACITY, tally::Tally, window::Window,
     },
 };
 use cubecl::prelude::*;
@@ -111,7 +111,7 @@ fn list_best<F: Float, N: Size>(
         window.top = top;
         window.bottom = last.rank;
         window.population = searcher.gather::<F, N>(batch, row, &window);
-        searcher.shortlist.order(window.population, scale);
+        searcher.shortlist.order(window.population, scale, comptime![batch.build.team]);
     }
     min(window.population, count)
 }

@@ -86,16 +86,16 @@ impl<F: Float, N: Size> Batch<F, N> {
             let bits = u32::reinterpret(depth(value_of(peak), scale.peak));
             let bin = (max(bits, SHALLOWEST_BITS) - SHALLOWEST_BITS) / bin_bits;
             if bin < comptime![build.bins] {
-                let mut mass = 0u64;
-                if goal.mass != u64::MAX {
-                    mass = scale.mass(peak);
+                if goal.mass == u64::MAX {
+                    histogram.add_count(bin, 1);
+                } else {
+                    histogram.add_mass(bin, scale.mass(peak));
                 }
-                histogram.add(bin, Tally { count: 1, mass });
             }
         }
         sync_cube();
         let bin = histogram.locate(ledger, Tally::zero(), goal);
         let deepest = from_bits(SHALLOWEST_BITS + (bin.index + 1) * bin_bits);
-        select(bin.inside.count > 0, key_below(scale.peak, deepest), LOWEST)
+        select(bin.index < comptime![build.bins], key_below(scale.peak, deepest), LOWEST)
     }
 }

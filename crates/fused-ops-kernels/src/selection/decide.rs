@@ -147,7 +147,7 @@ fn truncate<F: Float, N: Size>(
 
     let len = gather_contenders::<F, N>(&*batch, row, floor, &mut chunks, &mut tokens);
     if len <= CAPACITY {
-        tokens.order(len, scale);
+        tokens.order(len, scale, comptime![build.team]);
         if UNIT_POS == 0 {
             choose(row, &tokens, len, verdict, comptime![build.draws]);
         }
@@ -234,17 +234,24 @@ fn fill_histogram<F: Float, N: Size>(
 ) {
     let (floor, scale) = (rank_key(verdict.pivot), verdict.scale(row));
     let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
-    // Atomics bound this pass, and only top-k needs the counts.
-    let count = u32::cast_from(row.top_k > 0);
+    let lowest = value_of(floor);
     for chunk in range_stepped(row_unit(), row.chunks, CUBE_COUNT_X * CUBE_DIM) {
-        if batch.chunk_peak(row, chunk) >= floor {
-            let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+        let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+        #[unroll]
+        for place in 0..CHUNK {
+            let value = from_bits(tokens.bits[place]);
+            if value >= lowest {
+                let mass = to_mass(weight(value, scale.peak, scale.sharpness));
+                histogram.add_mass(steps.bin(value), mass);
+            }
+        }
+        // Only top-k needs the counts.
+        if row.top_k > 0 {
             #[unroll]
             for place in 0..CHUNK {
                 let value = from_bits(tokens.bits[place]);
-                if value >= value_of(floor) {
-                    let mass = to_mass(weight(value, scale.peak, scale.sharpness));
-                    histogram.add(steps.bin(value), Tally { count, mass });
+                if value >= lowest {
+                    histogram.add_count(steps.bin(value), 1);
                 }
             }
         }

@@ -54,17 +54,16 @@ impl Histogram {
         }
     }
 
-    pub fn add(&mut self, bin: u32, tally: Tally) {
-        if tally.count != 0 {
-            self.words[bin as usize].fetch_add(tally.count);
-        }
-        if tally.mass != 0 {
-            let low = tally.mass as u32;
-            let was = self.words[(bin + self.bins) as usize].fetch_add(low);
-            let high = high_word(tally.mass) + u32::cast_from(was > u32::MAX - low);
-            if high != 0 {
-                self.words[(bin + self.bins * 2) as usize].fetch_add(high);
-            }
+    pub fn add_count(&mut self, bin: u32, count: u32) {
+        self.words[bin as usize].fetch_add(count);
+    }
+
+    pub fn add_mass(&mut self, bin: u32, mass: u64) {
+        let low = mass as u32;
+        let was = self.words[bin as usize + self.bins as usize].fetch_add(low);
+        let high = high_word(mass + was as u64);
+        if high != 0 {
+            self.words[bin as usize + self.bins as usize * 2].fetch_add(high);
         }
     }
 
@@ -77,7 +76,10 @@ impl Histogram {
     }
 
     pub fn end_run(&mut self, run: &mut Run) {
-        self.add(run.bin, run.tally);
+        if run.tally.count != 0 {
+            self.add_count(run.bin, run.tally.count);
+            self.add_mass(run.bin, run.tally.mass);
+        }
         run.tally = Tally::zero();
     }
 

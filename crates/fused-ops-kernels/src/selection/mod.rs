@@ -20,6 +20,7 @@ pub(crate) mod scratch;
 pub(crate) mod search;
 pub(crate) mod shortlist;
 pub(crate) mod tally;
+pub(crate) mod window;
 
 mod decide;
 mod geometry;

@@ -104,6 +104,7 @@ impl<'a> Pipeline<'a> {
             (self.client, self.addresses, self.vector, self.logits.dtype);
         let (pass_grid, pass_dim) = self.pass(self.most_chunks);
         let (row_cubes, row_dim) = self.cube_per_row();
+        let search_team = self.plan.search_team;
         let (parts, truncates) = (self.plan.parts, self.task.truncates);
         // SAFETY: see `batch`. The scratch has room for a histogram from each part.
         unsafe {
@@ -131,10 +132,10 @@ impl<'a> Pipeline<'a> {
                 settle::launch_unchecked(
                     client,
                     row_cubes,
-                    row_dim,
+                    search_team.cube_dim(),
                     addresses,
                     vector,
-                    self.batch(),
+                    self.batch_for(Build { team: search_team, ..self.build }),
                     draws_in(true),
                     parts,
                     dtype,

@@ -12,6 +12,8 @@ const MIN_PART_TOKENS: usize = 16_384;
 pub struct SelectionPlan {
     /// The cube that works on one row.
     pub(crate) team: Team,
+    /// The cube that searches a wide row.
+    pub(crate) search_team: Team,
     /// The cube of the passes over all logits.
     pub(crate) pass_units: u32,
     /// The cubes that share a wide row's histogram.
@@ -27,7 +29,7 @@ impl SelectionPlan {
         for team in [256, 512, 1024].map(|units| hardware.team_near(units.min(useful))) {
             for pass in [64, 128, 256].map(|units| hardware.team_near(units.min(useful))) {
                 for parts in [guess.parts, 1] {
-                    let plan = Self { team, pass_units: pass.units, parts };
+                    let plan = Self { team, pass_units: pass.units, parts, ..guess };
                     if !plans.contains(&plan) {
                         plans.push(plan);
                     }
@@ -53,7 +55,9 @@ impl SelectionPlan {
             Err(Refusal::TooWide { found: vocab, most: MAX_VOCAB })
         } else if !hardware.has_u64 {
             Err(Refusal::NoU64)
-        } else if hardware.team(self.team.units)? != self.team
+        } else if [self.team, self.search_team]
+            .iter()
+            .any(|&team| hardware.team(team.units) != Ok(team))
             || self.pass_units > hardware.max_units
         {
             Err(Refusal::ForeignPlan(self.to_string()))
@@ -69,6 +73,7 @@ impl SelectionPlan {
         let units = if idle > 0 { 1024 } else { 512 };
         Self {
             team: team.unwrap_or_else(|| hardware.team_near(useful.min(units))),
+            search_team: team.unwrap_or_else(|| hardware.team_near(useful)),
             pass_units: hardware.team_near(useful.min(128)).units,
             parts: idle.min(vocab / MIN_PART_TOKENS).clamp(1, MAX_PARTS) as u32,
         }
@@ -86,7 +91,7 @@ fn useful_units(vocab: usize) -> usize {
 
 impl fmt::Display for SelectionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { team, pass_units, parts } = self;
+        let Self { team, pass_units, parts, .. } = self;
         write!(f, "selection(cube_dim={}, pass={pass_units}, parts={parts})", team.units)
     }
 }

@@ -12,8 +12,9 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
     if index >= batch.rows {
         terminate!();
     }
-    let row = batch.row(index);
+    // Each branch reads its own row, so that the logits do not wait for the history's length.
     if chunk < batch.dense_chunks {
+        let row = batch.row(index);
         let tokens = batch.runs(&row, first_token(chunk), RUNS);
         let peak = peak_key(&tokens);
         batch.set_chunk_peak(&row, chunk, peak);
@@ -33,12 +34,15 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
                 );
             }
         }
-    } else if chunk < row.chunks {
-        let adjusted = batch.adjusted_token(&row, chunk - batch.dense_chunks);
-        let is_nan = adjusted.bits & !SIGN_BIT > INFINITY_BITS;
-        batch.set_chunk_peak(&row, chunk, select(is_nan, POISONED, key_of(adjusted.bits)));
-        batch.set_chunk_weight(&row, chunk, 1.0);
-        batch.set_chunk_pick(&row, chunk, adjusted.token);
+    } else {
+        let row = batch.row(index);
+        if chunk < row.chunks {
+            let adjusted = batch.adjusted_token(&row, chunk - batch.dense_chunks);
+            let is_nan = adjusted.bits & !SIGN_BIT > INFINITY_BITS;
+            batch.set_chunk_peak(&row, chunk, select(is_nan, POISONED, key_of(adjusted.bits)));
+            batch.set_chunk_weight(&row, chunk, 1.0);
+            batch.set_chunk_pick(&row, chunk, adjusted.token);
+        }
     }
 }
 

@@ -1,48 +1,11 @@
 //! The exact search of a whole row, by one cube: narrow a window of ranks by histograms until
 //! its tokens fit the shortlist.
 
-use super::{batch::*, chunk::*, histogram::*, rank::*, shortlist::*, tally::*};
-use crate::{
-    Team,
-    parts::{reduce::Reducer, weight::from_bits},
-};
+use super::{batch::*, chunk::*, histogram::*, rank::*, shortlist::*, tally::*, window::*};
+use crate::{Team, parts::reduce::Reducer};
 use cubecl::prelude::*;
 
 const BINS: u32 = 256;
-
-/// The ranks from `top` down to `bottom`.
-#[derive(CubeType)]
-pub struct Window {
-    pub top: u64,
-    pub bottom: u64,
-    /// The tokens ranked above the window.
-    pub before: Tally,
-    /// The tokens inside it, or 0 if they are not counted yet.
-    pub population: u32,
-}
-
-#[cube]
-impl Window {
-    fn holds(&self, rank: u64) -> bool {
-        rank <= self.top && rank >= self.bottom
-    }
-
-    /// A bit for each run of `chunk` that may hold a token of the window. Most have none.
-    fn runs_to_read<F: Float, N: Size>(&self, batch: &Batch<F, N>, row: &Row, chunk: u32) -> u32 {
-        let (highest, lowest) = (value_of(rank_key(self.top)), value_of(rank_key(self.bottom)));
-        let mut runs = 0u32;
-        if batch.chunk_peak(row, chunk) >= rank_key(self.bottom) {
-            let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
-            #[unroll]
-            for place in 0..CHUNK {
-                let value = from_bits(tokens.bits[place]);
-                let inside = value >= lowest && value <= highest;
-                runs |= select(inside, 1u32 << (place / RUN) as u32, 0);
-            }
-        }
-        runs
-    }
-}
 
 #[derive(CubeType)]
 pub struct Searcher {
@@ -82,7 +45,7 @@ impl Searcher {
             }
             self.narrow::<F, N>(batch, row, scale, window, goal);
         }
-        self.shortlist.order(window.population, scale);
+        self.shortlist.order(window.population, scale, comptime![batch.build.team]);
         self.shortlist.locate(window.population, window.before, goal)
     }
 
@@ -96,11 +59,11 @@ impl Searcher {
         sync_cube();
         self.shortlist.clear();
         sync_cube();
-        for chunk in range_stepped(UNIT_POS, row.chunks, CUBE_DIM) {
-            let mut runs = window.runs_to_read::<F, N>(batch, row, chunk);
-            while runs != 0 {
-                let tokens = batch.scanned_runs(row, chunk, runs.trailing_zeros(), 1usize);
-                runs &= runs - 1;
+        let mut sweep = Sweep::new();
+        while !sweep.is_over(row) {
+            sweep.advance::<F, N>(batch, row, window);
+            while sweep.runs != 0 {
+                let tokens = sweep.take_run::<F, N>(batch, row);
                 #[unroll]
                 for place in 0..RUN {
                     let rank = rank_of(key_of(tokens.bits[place]), tokens.id(place));
@@ -133,11 +96,11 @@ impl Searcher {
         let mut run = Run::new();
         let mut highest = 0u32;
         let mut lowest = u32::MAX.runtime();
-        for chunk in range_stepped(UNIT_POS, row.chunks, CUBE_DIM) {
-            let mut runs = window.runs_to_read::<F, N>(batch, row, chunk);
-            while runs != 0 {
-                let tokens = batch.scanned_runs(row, chunk, runs.trailing_zeros(), 1usize);
-                runs &= runs - 1;
+        let mut sweep = Sweep::new();
+        while !sweep.is_over(row) {
+            sweep.advance::<F, N>(batch, row, &*window);
+            while sweep.runs != 0 {
+                let tokens = sweep.take_run::<F, N>(batch, row);
                 #[unroll]
                 for place in 0..RUN {
                     let key = key_of(tokens.bits[place]);

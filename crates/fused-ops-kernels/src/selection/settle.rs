@@ -1,7 +1,8 @@
 //! Finds the pivot and the token of each wide row.
 
 use super::{
-    batch::*, histogram::Histogram, rank::*, scratch::*, search::*, steps::Steps, tally::*,
+    batch::*, histogram::Histogram, rank::*, scratch::*, search::*, shortlist::Found, steps::Steps,
+    tally::*,
 };
 use crate::{
     parts::grid::grid_row,
@@ -57,15 +58,14 @@ fn search_row<F: Float, N: Size>(
     batch.load_histogram(row, parts, &mut histogram);
     sync_cube();
 
-    let total = histogram.locate(&mut searcher.ledger, Tally::zero(), Tally::never()).before;
-    let mut nucleus = Tally::nucleus(select(row.weighs_all(), verdict.mass, total.mass), row.top_p);
+    let mut nucleus = Tally::nucleus(verdict.mass, row.top_p);
     let mut undrawn = comptime![build.draws].runtime();
-    verdict.mass = total.mass;
     // A loop, so that the search is compiled once.
     for stage in TOP_K..DRAW + 1 {
         let mut goal = Tally::never();
-        if stage == TOP_K && row.top_k > 0 {
-            goal = Tally::top(row.top_k);
+        let mut wanted = true;
+        if stage == TOP_K && !row.weighs_all() {
+            goal.count = select(row.top_k > 0, row.top_k, goal.count);
         } else if stage == TRIAL_DRAW && undrawn && row.has_top_p() {
             let last = histogram.locate(&mut searcher.ledger, Tally::zero(), nucleus);
             let cover = min(last.before.mass + last.inside.mass, verdict.mass);
@@ -74,12 +74,18 @@ fn search_row<F: Float, N: Size>(
             goal = nucleus;
         } else if stage == DRAW && undrawn {
             goal = Tally::draw(verdict.mass, row.random as u32);
+        } else {
+            wanted = false;
         }
 
-        if total.meets(goal) {
+        if wanted {
             let bin = histogram.locate(&mut searcher.ledger, Tally::zero(), goal);
-            let mut window = steps.window(&bin);
-            let found = searcher.find::<F, N>(batch, row, scale, &mut window, goal);
+            // A filter whose goal is never met keeps all that is above the floor.
+            let mut found = Found { rank: verdict.pivot, before: 0, through: bin.before.mass };
+            if bin.index < comptime![build.bins] {
+                let mut window = steps.window(&bin);
+                found = searcher.find::<F, N>(batch, row, scale, &mut window, goal);
+            }
             if stage == TOP_K || stage == TOP_P {
                 verdict.pivot = found.rank;
                 verdict.mass = found.through;

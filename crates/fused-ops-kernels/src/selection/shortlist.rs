@@ -1,10 +1,13 @@
 //! A few tokens in shared memory, ranked by counting.
 
 use super::{rank::rank_key, tally::*};
+use crate::Team;
 use cubecl::prelude::*;
 
 /// Ranking costs the square of this. It is the same in every plan, as it picks a row's path.
 pub const CAPACITY: u32 = 256;
+/// The lanes that share the counting for one token.
+const HELPERS: u32 = 4;
 
 /// The token at which a goal was met.
 #[derive(CubeType, CubeTypeMut, Clone, Copy)]
@@ -63,21 +66,28 @@ impl Shortlist {
     }
 
     /// Ranks a whole list of `len`. The whole cube must call.
-    pub fn order(&mut self, len: u32, scale: Scale) {
+    pub fn order(&mut self, len: u32, scale: Scale, #[comptime] team: Team) {
         for own in range_stepped(UNIT_POS, len, CUBE_DIM) {
             self.masses[own as usize] = scale.mass(rank_key(self.ranks[own as usize]));
         }
         sync_cube();
-        for own in range_stepped(UNIT_POS, len, CUBE_DIM) {
-            let rank = self.ranks[own as usize];
-            let mut through = Tally::zero();
-            for other in 0..len as usize {
-                let counts = self.ranks[other] >= rank;
-                through.count += u32::cast_from(counts);
-                through.mass += select(counts, self.masses[other], 0);
+        let helpers = comptime![team.lanes.min(HELPERS)];
+        // Whole planes, as every lane takes part in a shuffle.
+        let jobs =
+            (len * helpers).div_ceil(comptime![team.lanes].runtime()) * comptime![team.lanes];
+        for job in range_stepped(UNIT_POS, jobs, CUBE_DIM) {
+            let rank = self.ranks[min(job / helpers, len - 1) as usize];
+            let mut share = Tally::zero();
+            for other in range_stepped(job % helpers, len, helpers.runtime()) {
+                let counts = u32::cast_from(self.ranks[other as usize] >= rank);
+                share.count += counts;
+                share.mass += self.masses[other as usize] * counts as u64;
             }
-            self.ordered_ranks[(through.count - 1) as usize] = rank;
-            self.running_masses[(through.count - 1) as usize] = through.mass;
+            let through = share.through_lane(helpers);
+            if job % helpers == helpers - 1 && job / helpers < len {
+                self.ordered_ranks[(through.count - 1) as usize] = rank;
+                self.running_masses[(through.count - 1) as usize] = through.mass;
+            }
         }
         sync_cube();
     }

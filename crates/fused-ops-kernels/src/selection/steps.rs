@@ -1,8 +1,11 @@
 //! The bins of a wide row's first histogram.
 
-use super::{batch::Row, histogram::Bin, rank::*, search::Window};
+use super::{batch::Row, histogram::Bin, rank::*, window::Window};
 use crate::parts::weight::depth;
 use cubecl::prelude::*;
+
+/// The keys by which rounding usually moves the edge of a bin, at most.
+const MARGIN: u32 = 128;
 
 /// Steps of value from a row's peak down to its floor. They shorten with depth, as tokens crowd
 /// there. The last bin takes all the rest.
@@ -45,15 +48,20 @@ impl Steps {
         }
     }
 
-    /// Found by bisection, since only `bin` itself knows how it rounds.
+    /// Found by bisection, since only `bin` itself knows how it rounds. The first two probes lie
+    /// either side of an estimate, which usually leaves little to search.
     fn lowest_key_before(&self, bin: u32) -> u32 {
+        let estimate = key_below(value_of(self.peak), (bin as f32).sqrt() / self.scale);
         let mut low = self.floor;
         let mut high = self.peak + 1;
+        let mut probes = 0u32;
         while low < high {
-            let middle = low + (high - low) / 2;
-            let before = self.bin(value_of(middle)) < bin;
-            high = select(before, middle, high);
-            low = select(before, low, middle + 1);
+            let beside = select(probes == 0, estimate + MARGIN, estimate - MARGIN);
+            let probe = select(probes < 2, clamp(beside, low, high - 1), low + (high - low) / 2);
+            let before = self.bin(value_of(probe)) < bin;
+            high = select(before, probe, high);
+            low = select(before, low, probe + 1);
+            probes += 1;
         }
         low
     }

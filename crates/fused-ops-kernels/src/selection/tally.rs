@@ -98,8 +98,8 @@ impl Tally {
         Tally { count: self.count - other.count, mass: self.mass - other.mass }
     }
 
-    /// The sum over this lane and those below it.
-    fn through_lane(&self, #[comptime] lanes: u32) -> Tally {
+    /// The sum over this lane and those below it, in aligned groups of `lanes`.
+    pub fn through_lane(&self, #[comptime] lanes: u32) -> Tally {
         let mut sum = self.plus(Tally::zero());
         #[unroll]
         for step in 0..comptime![lanes.ilog2()] {

@@ -33,5 +33,10 @@ pub fn depth(value: f32, peak: f32) -> f32 {
 /// `exp((value - peak) / temperature)`.
 #[cube]
 pub fn weight(value: f32, peak: f32, sharpness: f32) -> f32 {
-    (-depth(value, peak) * sharpness).exp()
+    weight_at(depth(value, peak), sharpness)
+}
+
+#[cube]
+pub fn weight_at(depth: f32, sharpness: f32) -> f32 {
+    (-depth * sharpness).exp()
 }

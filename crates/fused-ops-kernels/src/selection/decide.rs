@@ -5,14 +5,10 @@
 
 use super::{
     batch::*, chunk::*, cut::visited, histogram::*, rank::*, scratch::*, shortlist::*,
-    steps::Steps, tally::*,
+    steps::fill_histogram, tally::*,
 };
 use crate::{
-    parts::{
-        grid::*,
-        reduce::Reducer,
-        weight::{from_bits, weight},
-    },
+    parts::{grid::*, reduce::Reducer},
     sampler::conclude::{Draws, conclude},
 };
 use cubecl::prelude::*;
@@ -221,39 +217,5 @@ fn choose(row: &Row, tokens: &Shortlist, len: u32, verdict: &mut Verdict, #[comp
     if draws {
         let goal = Tally::draw(last.through, high_word(row.random));
         verdict.token = rank_token(tokens.locate(top, Tally::zero(), goal).rank);
-    }
-}
-
-/// Adds this cube's share of the tokens at or above a wide row's floor.
-#[cube]
-fn fill_histogram<F: Float, N: Size>(
-    batch: &Batch<F, N>,
-    row: &Row,
-    verdict: &Verdict,
-    histogram: &mut Histogram,
-) {
-    let (floor, scale) = (rank_key(verdict.pivot), verdict.scale(row));
-    let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
-    let lowest = value_of(floor);
-    for chunk in range_stepped(row_unit(), row.chunks, CUBE_COUNT_X * CUBE_DIM) {
-        let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
-        #[unroll]
-        for place in 0..CHUNK {
-            let value = from_bits(tokens.bits[place]);
-            if value >= lowest {
-                let mass = to_mass(weight(value, scale.peak, scale.sharpness));
-                histogram.add_mass(steps.bin(value), mass);
-            }
-        }
-        // Only top-k needs the counts.
-        if row.top_k > 0 {
-            #[unroll]
-            for place in 0..CHUNK {
-                let value = from_bits(tokens.bits[place]);
-                if value >= lowest {
-                    histogram.add_count(steps.bin(value), 1);
-                }
-            }
-        }
     }
 }

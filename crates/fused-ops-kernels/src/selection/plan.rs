@@ -27,9 +27,9 @@ impl SelectionPlan {
         let useful = useful_units(vocab);
         let mut plans = vec![guess];
         for team in [256, 512, 1024].map(|units| hardware.team_near(units.min(useful))) {
-            for pass in [64, 128, 256].map(|units| hardware.team_near(units.min(useful))) {
+            for search_team in [guess.search_team, team] {
                 for parts in [guess.parts, 1] {
-                    let plan = Self { team, pass_units: pass.units, parts, ..guess };
+                    let plan = Self { team, search_team, parts, ..guess };
                     if !plans.contains(&plan) {
                         plans.push(plan);
                     }
@@ -91,8 +91,8 @@ fn useful_units(vocab: usize) -> usize {
 
 impl fmt::Display for SelectionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { team, pass_units, parts, .. } = self;
-        write!(f, "selection(cube_dim={}, pass={pass_units}, parts={parts})", team.units)
+        let Self { team, search_team, parts, .. } = self;
+        write!(f, "selection(cube_dim={}, search={}, parts={parts})", team.units, search_team.units)
     }
 }
 

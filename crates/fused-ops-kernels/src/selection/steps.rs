@@ -1,7 +1,9 @@
-//! The bins of a wide row's first histogram.
+//! A wide row's first histogram: its bins, and the pass that fills them.
 
-use super::{batch::Row, histogram::Bin, rank::*, window::Window};
-use crate::parts::weight::depth;
+use super::{
+    batch::*, chunk::*, histogram::*, rank::*, scratch::Verdict, tally::to_mass, window::Window,
+};
+use crate::parts::{grid::row_unit, weight::*};
 use cubecl::prelude::*;
 
 /// The keys by which rounding usually moves the edge of a bin, at most.
@@ -28,8 +30,8 @@ impl Steps {
         Steps { peak, floor, scale: comptime![(bins as f32).sqrt()] / span, bins }
     }
 
-    pub fn bin(&self, value: f32) -> u32 {
-        let root = depth(value, value_of(self.peak)) * self.scale;
+    fn bin(&self, depth: f32) -> u32 {
+        let root = depth * self.scale;
         u32::cast_from(min(root * root, comptime![(self.bins - 1) as f32]))
     }
 
@@ -58,11 +60,58 @@ impl Steps {
         while low < high {
             let beside = select(probes == 0, estimate + MARGIN, estimate - MARGIN);
             let probe = select(probes < 2, clamp(beside, low, high - 1), low + (high - low) / 2);
-            let before = self.bin(value_of(probe)) < bin;
+            let before = self.bin(depth(value_of(probe), value_of(self.peak))) < bin;
             high = select(before, probe, high);
             low = select(before, low, probe + 1);
             probes += 1;
         }
         low
+    }
+}
+
+/// Adds this cube's share of the tokens at or above a wide row's floor.
+#[cube]
+pub fn fill_histogram<F: Float, N: Size>(
+    batch: &Batch<F, N>,
+    row: &Row,
+    verdict: &Verdict,
+    histogram: &mut Histogram,
+) {
+    let (floor, scale) = (rank_key(verdict.pivot), verdict.scale(row));
+    let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
+    let infinite = u32::reinterpret(scale.peak) == INFINITY_BITS;
+    let lowest = value_of(floor);
+    for chunk in range_stepped(row_unit(), row.chunks, CUBE_COUNT_X * CUBE_DIM) {
+        // This pass is bound by its instructions, so the usual row gets a loop with nothing to
+        // spare: no counts, which only top-k needs, and no test for infinity.
+        if row.top_k == 0 && !infinite {
+            let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+            #[unroll]
+            for place in 0..CHUNK {
+                let value = from_bits(tokens.bits[place]);
+                if value >= lowest {
+                    let depth = scale.peak - value;
+                    histogram
+                        .add_mass(steps.bin(depth), to_mass(weight_at(depth, scale.sharpness)));
+                }
+            }
+        } else if batch.chunk_peak(row, chunk) >= floor {
+            let mut run = Run::new();
+            for at in 0..RUNS as u32 {
+                let tokens = batch.scanned_runs(row, chunk, at, 1usize);
+                #[unroll]
+                for place in 0..RUN {
+                    let key = key_of(tokens.bits[place]);
+                    if key >= floor {
+                        histogram.add_token(
+                            &mut run,
+                            steps.bin(depth(value_of(key), scale.peak)),
+                            scale.mass(key),
+                        );
+                    }
+                }
+            }
+            histogram.end_run(&mut run);
+        }
     }
 }

@@ -1,0 +1,86 @@
+//! A Llama model's `config.json`.
+
+use crate::files::{ModelFiles, read_json};
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+pub struct Config {
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub num_hidden_layers: usize,
+    pub num_attention_heads: usize,
+    pub max_position_embeddings: usize,
+    pub rms_norm_eps: f32,
+    #[serde(default)]
+    pub tie_word_embeddings: bool,
+    num_key_value_heads: Option<usize>,
+    head_dim: Option<usize>,
+    rope_theta: Option<f64>,
+    #[serde(default)]
+    rope_scaling: Value,
+    /// Where transformers 5 keeps the two above.
+    #[serde(default)]
+    rope_parameters: Value,
+    /// One id, or a list of them.
+    #[serde(default)]
+    eos_token_id: Value,
+}
+
+impl Config {
+    pub fn read(files: &ModelFiles) -> Result<Self> {
+        let path = files.require("config.json")?;
+        Self::from_json(read_json(&path)?).with_context(|| path.display().to_string())
+    }
+
+    fn from_json(json: Value) -> Result<Self> {
+        ensure!(
+            json["model_type"] == "llama",
+            "model_type is {}, and this example runs \"llama\"",
+            json["model_type"]
+        );
+        for bias in ["attention_bias", "mlp_bias"] {
+            ensure!(json[bias] != true, "{bias} is on, which this example lacks");
+        }
+        let config: Self = serde_path_to_error::deserialize(json)?;
+        let (heads, kv_heads) = (config.num_attention_heads, config.kv_heads());
+        ensure!(
+            heads > 0 && heads.is_multiple_of(kv_heads),
+            "{heads} attention heads cannot share {kv_heads} key-value heads"
+        );
+        ensure!(
+            config.head_size().is_multiple_of(2),
+            "RoPE needs an even head size, not {}",
+            config.head_size()
+        );
+        let rope = config.rope();
+        ensure!(
+            rope.is_null() || rope["rope_type"] == "default",
+            "this example lacks the RoPE scaling {rope}"
+        );
+        Ok(config)
+    }
+
+    pub fn kv_heads(&self) -> usize {
+        self.num_key_value_heads.unwrap_or(self.num_attention_heads)
+    }
+
+    pub fn head_size(&self) -> usize {
+        self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
+    }
+
+    pub fn rope_theta(&self) -> f64 {
+        self.rope()["rope_theta"].as_f64().or(self.rope_theta).unwrap_or(10_000.0)
+    }
+
+    pub fn ends_at(&self, token: u32) -> bool {
+        self.eos_token_id == token
+            || self.eos_token_id.as_array().is_some_and(|ids| ids.contains(&token.into()))
+    }
+
+    fn rope(&self) -> &Value {
+        if self.rope_scaling.is_null() { &self.rope_parameters } else { &self.rope_scaling }
+    }
+}

@@ -1,5 +1,5 @@
 use crate::{
-    parts::{grid::*, weight::*},
+    parts::{grid::*, narrow::narrow, weight::*},
     selection::{batch::*, chunk::*, rank::*, scratch::DEAD},
 };
 use cubecl::prelude::*;
@@ -17,37 +17,46 @@ pub fn apply_mask<F: Float, N: Size>(
     }
     let row = batch.row(index);
     let verdict = batch.verdict(&row);
-    let dead = verdict.status == DEAD;
     let lanes = N::value();
+    let vectors = comptime![CHUNK / lanes];
     let first = first_token(chunk);
-    let dropped = F::cast_from(from_bits(NEG_INFINITY_BITS));
+    let start = index * output_stride;
 
-    let mut vectors = Array::<Vector<F, N>>::new(comptime![CHUNK / lanes]);
+    if verdict.status == DEAD {
+        // Copied without conversion, which could alter a NaN.
+        for vector in 0..vectors {
+            let token = first + token_offset(vector * lanes);
+            if token < batch.vocab {
+                output[start + token as usize / lanes] = batch.logits_at(&row, token);
+            }
+        }
+        terminate!();
+    }
+
+    let mut masked = Array::<u32>::new(CHUNK);
     #[unroll]
-    for vector in 0..comptime![CHUNK / lanes] {
-        vectors[vector] = Vector::new(dropped);
+    for place in 0..CHUNK {
+        masked[place] = NEG_INFINITY_BITS;
     }
     // Most chunks keep nothing, and are not read again.
-    if dead || batch.chunk_peak(&row, chunk) >= rank_key(verdict.pivot) {
+    if batch.chunk_peak(&row, chunk) >= rank_key(verdict.pivot) {
+        let tokens = batch.runs(&row, first, RUNS);
         #[unroll]
-        for vector in 0..comptime![CHUNK / lanes] {
-            let token = first + token_offset(vector * lanes);
-            let mut logits = batch.logits_at(&row, token);
-            #[unroll]
-            for lane in 0..lanes {
-                let logit = logits.extract(lane);
-                let rank =
-                    rank_of(key_of(u32::reinterpret(f32::cast_from(logit))), token + lane as u32);
-                logits.insert(lane, select(dead || rank >= verdict.pivot, logit, dropped));
-            }
-            vectors[vector] = logits;
+        for place in 0..CHUNK {
+            let kept = rank_of(key_of(tokens.bits[place]), tokens.id(place)) >= verdict.pivot;
+            masked[place] = select(kept, tokens.bits[place], NEG_INFINITY_BITS);
         }
     }
     #[unroll]
-    for vector in 0..comptime![CHUNK / lanes] {
+    for vector in 0..vectors {
+        let mut values = Vector::<f32, N>::empty();
+        #[unroll]
+        for lane in 0..lanes {
+            values.insert(lane, from_bits(masked[vector * lanes + lane]));
+        }
         let token = first + token_offset(vector * lanes);
         if token < batch.vocab {
-            output[index * output_stride + token as usize / lanes] = vectors[vector];
+            output[start + token as usize / lanes] = narrow::<F, N>(values);
         }
     }
 }

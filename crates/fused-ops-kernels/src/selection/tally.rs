@@ -175,8 +175,7 @@ impl Ledger {
     }
 
     fn read(&self, cell: u32) -> Tally {
-        let (count, mass) = (self.counts[cell as usize] + 0, self.masses[cell as usize] + 0);
-        Tally { count, mass }
+        Tally { count: self.counts[cell as usize], mass: self.masses[cell as usize] }
     }
 
     fn write(&mut self, cell: u32, tally: Tally) {

@@ -1,6 +1,7 @@
 use super::{
     SoftmaxPlan,
-    kernel::{ExtentLaunch, PARTIAL_WORDS, Phase, softmax},
+    kernel::{ExtentLaunch, Phase, softmax},
+    stats::PARTIAL_WORDS,
 };
 use crate::{Hardware, PerRow, Refusal, Rows, parts::grid::row_grid, rows::whole_buffer};
 use cubecl::prelude::*;

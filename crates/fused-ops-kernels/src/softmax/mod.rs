@@ -3,6 +3,8 @@
 mod kernel;
 mod launch;
 mod plan;
+mod stats;
+mod tile;
 
 pub use launch::launch;
 pub use plan::SoftmaxPlan;

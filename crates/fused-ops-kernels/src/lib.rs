@@ -3,6 +3,11 @@
 //!
 //! Each op has a folder, with its plans (plain data), its kernels and their launch.
 
+#![allow(
+    clippy::collapsible_if,
+    reason = "a comptime test leaves its branch out of a kernel only on its own"
+)]
+
 pub mod mask;
 pub mod sampler;
 pub mod selection;

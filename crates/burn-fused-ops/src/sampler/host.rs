@@ -2,7 +2,7 @@
 
 use super::{
     Batch, Distribution, LogprobSource, Logprobs, Sampled, SamplerConfig,
-    batch::{floats, ints},
+    batch::{SAMPLER, floats, ints},
 };
 use crate::host::{Kept, Truncation};
 use burn::tensor::Device;
@@ -103,10 +103,10 @@ impl HostBatch {
         Self {
             device: logits.device(),
             vocab,
-            logits: logits.into_data().iter().collect(),
+            logits: SAMPLER.accept(logits.try_into_vec_as()),
             slots: slots.map_or_else(
                 || (0..rows as i32).collect(),
-                |slots| slots.into_data().iter().collect(),
+                |slots| SAMPLER.accept(slots.try_into_vec_as()),
             ),
             grammar: grammar
                 .map(|words| bytemuck::pod_collect_to_vec(words.into_data().as_bytes())),

@@ -50,6 +50,7 @@ pub struct Drawn<B: Backend> {
 
 #[derive(ExtensionType)]
 #[extension_type(fusion: cfg(feature = "fusion"))]
+#[allow(clippy::large_enum_variant, reason = "made once a step, and `ExtensionType` cannot box")]
 pub enum Reported<B: Backend> {
     None,
     /// The drawn token's logprob, the top tokens, and their logprobs.

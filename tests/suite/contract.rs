@@ -12,9 +12,9 @@ pub fn register(suite: &mut Suite) {
         zero_rows_give_empty_results,
         more_than_65535_rows_work,
         wrong_tensors_panic_with_the_cause,
+        an_owned_input_is_written_in_place,
+        a_tracked_tensor_is_refused,
     );
-    #[cfg(all(feature = "autodiff", feature = "fusion", feature = "flex"))]
-    tests!(suite, Needs::Nothing; an_owned_input_is_written_in_place, a_tracked_tensor_is_refused);
     tests!(suite, Needs::ServerGpu; offsets_past_32_bits_work);
 }
 
@@ -96,18 +96,7 @@ fn a_shared_input_keeps_its_values(device: &Device) {
 
 /// Only a kernel, or Flex's own loop, writes in place. So this also shows that they run when
 /// autodiff is on.
-#[cfg(all(feature = "autodiff", feature = "fusion", feature = "flex"))]
 fn an_owned_input_is_written_in_place(device: &Device) {
-    use burn::backend::{Cube, Flex};
-    let storage = |tensor: &Tensor<2>| {
-        let tensor = tensor.clone().without_autodiff();
-        if let Ok(flex) = tensor.clone().try_into_primitive::<Flex>() {
-            return format!("{:p}", flex.bytes());
-        }
-        let fused = tensor.try_into_primitive::<Cube>().unwrap();
-        let cube = fused.client.clone().resolve_tensor_float::<burn_cubecl::CubeBackend>(fused);
-        format!("{:?}", cube.handle.memory.descriptor().id)
-    };
     for device in [device.clone(), device.clone().autodiff()] {
         for op in [fused_softmax, top_two] {
             let logits = f32s(&assorted_rows(3, 1001, DType::F32, 3), &device);
@@ -120,7 +109,6 @@ fn an_owned_input_is_written_in_place(device: &Device) {
     }
 }
 
-#[cfg(all(feature = "autodiff", feature = "fusion", feature = "flex"))]
 fn a_tracked_tensor_is_refused(device: &Device) {
     let tracked = || f32s(&[[1.0, 2.0, 3.0]], &device.clone().autodiff()).require_grad() * 2.0;
     assert_panics("softmax: has no gradient", || fused_softmax(tracked()));
@@ -189,7 +177,6 @@ fn wrong_tensors_panic_with_the_cause(device: &Device) {
             fused_softmax(logits().cast(DType::F64))
         });
     }
-    #[cfg(feature = "flex")]
     if *device != Device::flex() {
         let elsewhere = Temperature::new(&[1.0], &Device::flex()).unwrap();
         assert_panics("softmax: wanted the temperatures on", || softmax(logits(), &elsewhere));

@@ -2,6 +2,7 @@
 //! as ignored, with the reason.
 
 mod contract;
+mod layers;
 mod mask;
 mod real_logits;
 mod sampler;
@@ -17,5 +18,6 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     mask::register(&mut suite);
     sampler::register(&mut suite);
     real_logits::register(&mut suite);
+    layers::register(&mut suite);
     Ok(suite.run())
 }

@@ -1,6 +1,6 @@
 //! The harness, and the helpers that tests share.
 
-use burn::backend::DispatchDevice;
+use burn::backend::{Cube, DispatchDevice, Flex};
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use burn_fused_ops::Plan;
 use fused_ops_kernels::Hardware;
@@ -127,6 +127,17 @@ pub fn assorted_rows(count: usize, vocab: usize, dtype: DType, seed: u64) -> Vec
         data.convert_dtype(dtype).iter().collect()
     };
     (0..).zip(Logits::ALL.iter().cycle()).take(count).map(row).collect()
+}
+
+/// Names the memory that `tensor` is in.
+pub fn storage<const D: usize>(tensor: &Tensor<D>) -> String {
+    let tensor = tensor.clone().without_autodiff();
+    if let Ok(flex) = tensor.clone().try_into_primitive::<Flex>() {
+        return format!("{:p}", flex.bytes());
+    }
+    let fused = tensor.try_into_primitive::<Cube>().unwrap();
+    let cube = fused.client.clone().resolve_tensor_float::<burn_cubecl::CubeBackend>(fused);
+    format!("{:?}", cube.handle.memory.descriptor().id)
 }
 
 /// The properties of a device that runs kernels.

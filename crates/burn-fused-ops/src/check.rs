@@ -1,10 +1,10 @@
 //! The checks of a call's tensors. They run in the caller's thread, as Fusion runs an op later.
 
-use burn::tensor::{DType, Device, Tensor};
+use burn::tensor::{DType, Device, Int, Tensor};
 use std::fmt::Debug;
 
 /// Names an op in its panics.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Op(pub &'static str);
 
 impl Op {
@@ -46,6 +46,57 @@ impl Op {
         );
     }
 
+    /// Checks the dtype, and returns the tokens, the heads and the head size.
+    #[track_caller]
+    pub fn heads<const D: usize>(self, name: &str, tensor: &Tensor<D>) -> [usize; 3] {
+        self.rows(name, tensor);
+        self.expect(D >= 2, format_args!("{name} of [.., heads, head size]"), tensor.dims());
+        as_heads(&tensor.dims())
+    }
+
+    /// Checks that `tensor` has these dimensions, and the dtype and device of `model`.
+    #[track_caller]
+    pub fn like<const D: usize>(
+        self,
+        name: &str,
+        tensor: &Tensor<D>,
+        model: &Tensor<D>,
+        dims: [usize; D],
+    ) {
+        self.expect(tensor.dims() == dims, format_args!("{name} of {dims:?}"), tensor.dims());
+        self.expect(
+            tensor.dtype() == model.dtype(),
+            format_args!("{name} in {:?}", model.dtype()),
+            tensor.dtype(),
+        );
+        self.same_device(name, tensor.device(), &model.device());
+    }
+
+    #[track_caller]
+    pub fn per_token(self, name: &str, values: &Tensor<1, Int>, tokens: usize, device: &Device) {
+        self.expect(
+            values.dims() == [tokens],
+            format_args!("a {name} for each of {tokens} tokens"),
+            values.dims()[0],
+        );
+        self.same_device(name, values.device(), device);
+    }
+
+    #[track_caller]
+    pub fn addressable(self, elements: usize, device: &Device) {
+        if let Some(hardware) = crate::plan::hardware(device) {
+            self.accept(hardware.addresses(elements));
+        }
+    }
+
+    /// For ops on state, which must not be lent to a call that then panics.
+    #[track_caller]
+    #[cfg_attr(not(feature = "autodiff"), allow(unused_variables))]
+    pub fn refuse_tracked<const D: usize>(self, name: &str, tensor: &Tensor<D>) {
+        #[cfg(feature = "autodiff")]
+        self.untracked(name, tensor.is_tracked());
+    }
+
     /// Refuses a tensor that autodiff tracks, rather than detach it silently.
     #[cfg(feature = "autodiff")]
     #[track_caller]
@@ -62,4 +113,13 @@ impl Op {
 pub(crate) fn as_matrix(dims: &[usize]) -> [usize; 2] {
     let (&width, leading) = dims.split_last().expect("Burn tensors have a dimension");
     [leading.iter().product(), width]
+}
+
+/// The last two dimensions, and the others as one.
+pub(crate) fn as_heads(dims: &[usize]) -> [usize; 3] {
+    let [rows, width] = as_matrix(dims);
+    match *dims {
+        [ref leading @ .., heads, _] => [leading.iter().product(), heads, width],
+        _ => [1, rows, width],
+    }
 }

@@ -3,6 +3,8 @@
 //! - [`Sampler`] goes from logits to token ids on the device, with a request for each row.
 //! - [`softmax`] applies a temperature and a softmax in one pass.
 //! - [`top_k_top_p`] masks logits without a sort.
+//! - [`rms_norm`], [`add_rms_norm`], [`silu_and_mul`] and [`nn::Rope`], which also writes a
+//!   [`KvCache`], each take one launch and one pass over memory.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor};
@@ -20,23 +22,40 @@
 //! Every op takes f32, f16 and bf16, with any leading dimensions and strides, and computes in f32.
 //! A wrong shape, dtype or device panics, as in Burn. A setting from outside returns an [`Error`].
 
+pub mod nn;
+
+mod activation;
 mod check;
 mod error;
 mod host;
+mod kv;
 mod mask;
+mod mla;
+mod norm;
 mod ops;
 mod per_row;
 mod plan;
+mod rope;
 mod sampler;
 mod setters;
 mod softmax;
+mod state;
+mod upload;
 
+pub use activation::{
+    Activation, activate_into, gelu_and_mul, gelu_quick, gelu_tanh_and_mul, silu_and_mul,
+};
 pub use error::Error;
+pub use kv::{Downcast, Fp8Buffer, KvCache, KvCacheConfig, downcast_fp8};
 pub use mask::{MaskOptions, top_k_top_p};
+pub use mla::{concat_mla_absorb_q, concat_mla_k};
+pub use norm::{NormOptions, Normed, add_rms_norm, add_rms_norm_into, rms_norm, rms_norm_into};
 pub use ops::{Filter, FusedOps};
 pub use per_row::{Temperature, TopP};
 pub use plan::Plan;
+pub use rope::{PackedQkv, RopeScaling, Yarn};
 pub use sampler::{
     Batch, Distribution, History, LogprobSource, Logprobs, Request, Sampled, Sampler, SamplerConfig,
 };
 pub use softmax::{SoftmaxOptions, softmax, softmax_with};
+pub use upload::{MAX_UPLOAD, upload, upload_into};

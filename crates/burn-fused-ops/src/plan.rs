@@ -1,12 +1,14 @@
 use burn::tensor::Device;
-use fused_ops_kernels::{Hardware, Refusal, selection::SelectionPlan, softmax::SoftmaxPlan};
+use fused_ops_kernels::{
+    Hardware, Refusal, norm::NormPlan, selection::SelectionPlan, softmax::SoftmaxPlan,
+};
 use std::fmt;
 
 /// How an op is laid over a device. It is opaque and printable; the default is the best guess for
 /// each call's shape. Flex ignores it.
 ///
 /// A plan never changes what the mask keeps or the sampler draws. It may change the last bits of
-/// a softmax.
+/// a softmax or a norm.
 ///
 /// ```
 /// # use burn_fused_ops::Plan;
@@ -22,6 +24,7 @@ enum Choice {
     CubeDim(u32),
     Softmax(SoftmaxPlan),
     Selection(SelectionPlan),
+    Norm(NormPlan),
 }
 
 impl Plan {
@@ -39,6 +42,23 @@ impl Plan {
     /// The plans worth timing for the mask or the sampler on `[rows, vocab]`, best guess first.
     pub fn for_sampling(shape: [usize; 2], device: &Device) -> Vec<Self> {
         Self::listed(device, |hardware| SelectionPlan::legal(hardware, shape), Choice::Selection)
+    }
+
+    /// The plans worth timing for a norm of `[rows, width]`, best guess first.
+    pub fn for_norm(shape: [usize; 2], device: &Device) -> Vec<Self> {
+        Self::listed(device, |hardware| NormPlan::legal(hardware, shape), Choice::Norm)
+    }
+
+    pub(crate) fn norm(
+        self,
+        hardware: &Hardware,
+        shape @ [rows, width]: [usize; 2],
+    ) -> Result<NormPlan, Refusal> {
+        hardware.addresses(rows * width)?;
+        match self.0 {
+            Choice::Norm(plan) => plan.validated(hardware),
+            _ => NormPlan::best(hardware, shape, self.cube_dim()?),
+        }
     }
 
     pub(crate) fn softmax(
@@ -92,6 +112,7 @@ impl fmt::Display for Plan {
             Choice::CubeDim(units) => write!(f, "best guess at cube_dim={units}"),
             Choice::Softmax(plan) => plan.fmt(f),
             Choice::Selection(plan) => plan.fmt(f),
+            Choice::Norm(plan) => plan.fmt(f),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How far a right result may be from the reference, derived from the number formats.
 
-const EPSILON: f64 = f32::EPSILON as f64;
+/// Twice the relative error of one f32 operation.
+pub const EPSILON: f64 = f32::EPSILON as f64;
 
 /// The format that a result is rounded to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -58,6 +58,12 @@ impl Logits {
     }
 }
 
+/// `len` draws from Normal(0, `deviation`).
+pub fn noise(len: usize, deviation: f32, seed: u64) -> Vec<f32> {
+    let rng = &mut StdRng::seed_from_u64(seed);
+    (0..len).map(|_| normal(rng) * deviation).collect()
+}
+
 /// A draw from Normal(0, 1), by the Box-Muller transform.
 pub fn normal(rng: &mut StdRng) -> f32 {
     let radius = (-2.0 * (1.0 - rng.random::<f32>()).ln()).sqrt();

@@ -2,5 +2,7 @@
 //! with the code that it checks.
 
 pub mod bounds;
+pub mod fp8;
 pub mod inputs;
+pub mod layers;
 pub mod sampling;

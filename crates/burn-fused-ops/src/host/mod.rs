@@ -1,6 +1,8 @@
 //! One row on the host, under the kernels' contract. Flex and the host sampler use these.
 
 mod kept;
+#[cfg(feature = "flex")]
+pub(crate) mod layers;
 
 pub(crate) use kept::{Kept, Truncation};
 

@@ -1,7 +1,11 @@
 //! The backend extension, and its implementation for each backend.
 
+mod arguments;
 #[cfg(feature = "autodiff")]
 mod autodiff;
+#[cfg(any(feature = "autodiff", feature = "flex"))]
+#[cfg_attr(not(feature = "autodiff"), allow(dead_code))]
+mod composed;
 #[cfg(feature = "kernels")]
 mod cube;
 #[cfg(feature = "flex")]
@@ -9,15 +13,17 @@ mod flex;
 #[cfg(feature = "kernels")]
 pub(crate) mod views;
 
-use crate::{Plan, SoftmaxOptions};
+use crate::{Activation, NormOptions, Plan, SoftmaxOptions};
+pub(crate) use arguments::*;
 use burn::backend::{
     Backend, ExtensionType, backend_extension,
     tensor::{FloatTensor, IntTensor},
 };
+use burn::tensor::DType;
 pub use filter::Filter;
 
 /// The fused ops on a backend's primitives. Call the tensor functions instead, which check what
-/// these methods assume. Later releases add methods, so do not implement this trait.
+/// these methods assume, and pass them no empty tensor. Later releases add methods, so do not implement this trait.
 #[backend_extension(
     Cube: cfg(feature = "kernels"),
     Flex: cfg(feature = "flex"),
@@ -40,6 +46,77 @@ pub trait FusedOps: Backend {
         #[extension_type] filter: Filter<Self>,
         plan: Plan,
     ) -> FloatTensor<Self>;
+
+    /// [`rms_norm`](crate::rms_norm), into `output` if it can be written.
+    #[fusion(dtype = input, shape = input)]
+    fn rms_norm(
+        input: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        #[extension_type] output: MaybeFloat<Self>,
+        options: NormOptions,
+    ) -> FloatTensor<Self>;
+
+    /// [`add_rms_norm`](crate::add_rms_norm): the norm, then the new residual.
+    #[fusion(meta = |input, _, _, _, _| (input.clone(), input.clone()))]
+    fn add_rms_norm(
+        input: FloatTensor<Self>,
+        residual: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        #[extension_type] output: MaybeFloat<Self>,
+        options: NormOptions,
+    ) -> (FloatTensor<Self>, FloatTensor<Self>);
+
+    /// Any [`Activation`], into `output` if it can be written.
+    #[fusion(dtype = input, shape = activation.output_shape(input))]
+    fn activate(
+        input: FloatTensor<Self>,
+        #[extension_type] output: MaybeFloat<Self>,
+        activation: Activation,
+    ) -> FloatTensor<Self>;
+
+    /// [`concat_mla_k`](crate::concat_mla_k) if `right` has one head, and otherwise
+    /// [`concat_mla_absorb_q`](crate::concat_mla_absorb_q).
+    #[fusion(dtype = left, shape = crate::mla::joined_shape(left, right))]
+    fn concat_heads(left: FloatTensor<Self>, right: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// Every method of [`Rope`](crate::nn::Rope).
+    #[fusion(meta = |rotated, _, _| rotated.clone())]
+    fn rope(
+        #[extension_type] rotated: Rotated<Self>,
+        #[extension_type] sources: RopeSources<Self>,
+        settings: RopeSettings,
+    ) -> Rotated<Self>;
+
+    /// [`KvCache::write`](crate::KvCache::write) and [`downcast_fp8`](crate::downcast_fp8). The stores
+    /// are written in place, and returned so that Fusion keeps their ops in order.
+    #[fusion(meta = |keys, values, _, _, _, _, _| (keys.clone(), values.clone()))]
+    fn scatter_kv(
+        key_store: IntTensor<Self>,
+        value_store: IntTensor<Self>,
+        keys: FloatTensor<Self>,
+        values: FloatTensor<Self>,
+        ids: IntTensor<Self>,
+        layout: StoreLayout,
+        placement: Placement,
+    ) -> (IntTensor<Self>, IntTensor<Self>);
+
+    /// [`KvCache::gather`](crate::KvCache::gather): the stores, then the keys and the values.
+    #[fusion(meta = |keys, values, _, _, shape, dtype| {
+        let dense = burn::backend::fusion::custom::TensorSpec::new((*shape).into(), *dtype);
+        (keys.clone(), values.clone(), dense.clone(), dense)
+    })]
+    fn gather_kv(
+        key_store: IntTensor<Self>,
+        value_store: IntTensor<Self>,
+        ids: IntTensor<Self>,
+        layout: StoreLayout,
+        shape: [usize; 3],
+        dtype: DType,
+    ) -> (IntTensor<Self>, IntTensor<Self>, FloatTensor<Self>, FloatTensor<Self>);
+
+    /// [`upload_into`](crate::upload_into).
+    #[fusion(dtype = target, shape = target)]
+    fn upload(target: IntTensor<Self>, values: Vec<i32>) -> IntTensor<Self>;
 }
 
 #[allow(missing_docs, reason = "the derived metadata type has none")]

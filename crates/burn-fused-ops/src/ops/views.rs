@@ -1,6 +1,6 @@
 //! Burn's device tensors as the buffers that launches take.
 
-use crate::check::as_matrix;
+use crate::check::{as_heads, as_matrix};
 use burn::{
     backend::{TensorMetadata, cubecl::dtype_to_storage_type},
     tensor::{DType, Shape},
@@ -9,7 +9,7 @@ use burn_cubecl::{
     kernel::{into_contiguous, untile},
     tensor::CubeTensor,
 };
-use fused_ops_kernels::{PerRow, Rows};
+use fused_ops_kernels::{Heads, PerRow, Rows};
 
 /// A tensor whose columns are adjacent and whose rows are evenly spaced.
 pub struct Matrix {
@@ -21,7 +21,7 @@ impl Matrix {
     /// Copies `tensor` only if its layout is not that already.
     pub fn new(tensor: CubeTensor) -> Self {
         let tensor = untile(tensor);
-        if let Some(stride) = row_stride(&tensor) {
+        if let Some(stride) = even_stride(&tensor, 1) {
             return Self { tensor, stride };
         }
         let stride = as_matrix(&tensor.shape())[1];
@@ -60,10 +60,83 @@ impl Matrix {
     }
 }
 
-fn row_stride(tensor: &CubeTensor) -> Option<usize> {
-    let mut axes = tensor.meta.shape().iter().zip(tensor.meta.strides().iter()).rev();
-    let (&width, &column_stride) = axes.next()?;
-    let mut leading = axes.filter(|&(&len, _)| len > 1);
+/// A tensor as `[tokens, heads, width]`, with adjacent columns and evenly spaced tokens.
+pub struct HeadView {
+    pub tensor: CubeTensor,
+    pub heads: Heads,
+    /// Whether it may be overwritten.
+    pub is_owned: bool,
+    /// The heads in its last dimension, if they are packed there.
+    packs: Option<usize>,
+}
+
+impl HeadView {
+    /// Its last two dimensions are the heads. Copies `tensor` only if its layout does not fit.
+    pub fn new(tensor: CubeTensor) -> Self {
+        Self::fitted(untile(tensor)).unwrap_or_else(|tensor| Self::new(into_contiguous(*tensor)))
+    }
+
+    /// Its last dimension is `heads` heads.
+    pub fn split(tensor: CubeTensor, heads: usize) -> Self {
+        let matrix = Matrix::new(tensor);
+        let [tokens, width] = matrix.shape();
+        Self::over(
+            matrix.tensor,
+            [tokens, heads, width / heads],
+            [matrix.stride, width / heads],
+            Some(heads),
+        )
+    }
+
+    /// A caller's output tensor, if it can be written as it is.
+    pub fn writable(tensor: CubeTensor) -> Option<Self> {
+        Self::fitted(untile(tensor)).ok().filter(|view| view.is_owned)
+    }
+
+    /// Where a result of this shape goes: here if possible, or else in a new tensor.
+    pub fn successor(&self) -> Self {
+        if self.is_owned {
+            return Self { tensor: self.tensor.clone(), heads: self.heads.clone(), ..*self };
+        }
+        let tensor = packed(&self.tensor, self.tensor.shape(), self.tensor.dtype);
+        match self.packs {
+            Some(heads) => Self::split(tensor, heads),
+            None => Self::new(tensor),
+        }
+    }
+
+    fn fitted(tensor: CubeTensor) -> Result<Self, Box<CubeTensor>> {
+        let (shape, rank) = (as_heads(&tensor.shape()), tensor.rank());
+        let head_stride = if rank > 1 { tensor.meta.strides()[rank - 2] } else { 0 };
+        match even_stride(&tensor, 2) {
+            Some(token_stride) => Ok(Self::over(tensor, shape, [token_stride, head_stride], None)),
+            None => Err(Box::new(tensor)),
+        }
+    }
+
+    fn over(
+        tensor: CubeTensor,
+        shape: [usize; 3],
+        strides: [usize; 2],
+        packs: Option<usize>,
+    ) -> Self {
+        // Asked before `Heads` shares the handle.
+        let is_owned = tensor.can_mut() && tensor.is_nonoverlapping();
+        let heads =
+            Heads::new(tensor.handle.clone(), dtype_to_storage_type(tensor.dtype), shape, strides);
+        Self { tensor, heads, is_owned, packs }
+    }
+}
+
+pub fn weight_view(weight: CubeTensor) -> Heads {
+    HeadView::new(weight).heads
+}
+
+/// The one stride of all dimensions but the last `inner`, if they have one and columns are adjacent.
+fn even_stride(tensor: &CubeTensor, inner: usize) -> Option<usize> {
+    let axes = tensor.meta.shape().iter().zip(tensor.meta.strides().iter()).rev();
+    let (&width, &column_stride) = axes.clone().next()?;
+    let mut leading = axes.skip(inner).filter(|&(&len, _)| len > 1);
     let (&rows, &stride) = leading.next().unwrap_or((&1, &width));
     let even = leading
         .try_fold(rows * stride, |span, (&len, &outer)| (outer == span).then_some(span * len));

@@ -91,8 +91,7 @@ impl Batch {
             vocab,
         );
         SAMPLER.same_device("the logits", logits.device(), device);
-        #[cfg(feature = "autodiff")]
-        SAMPLER.untracked("logits", logits.is_tracked());
+        SAMPLER.refuse_tracked("logits", &logits);
         if let Some(slots) = &slots {
             SAMPLER.expect(
                 slots.dims() == [rows],

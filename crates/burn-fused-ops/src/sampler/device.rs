@@ -3,12 +3,12 @@
 use super::{
     Batch, Distribution, Logprobs, Sampled, SamplerConfig,
     batch::{SAMPLER, ints},
-    ops::{Inputs, Optional, Reported, SamplerOps},
+    ops::{Inputs, Reported, SamplerOps},
 };
-use crate::Error;
+use crate::{Error, ops::MaybeInt, state::State};
 use burn::{
     backend::Dispatch,
-    tensor::{Device, Int, StreamId, Tensor},
+    tensor::{Device, Int, Tensor},
 };
 use fused_ops_kernels::{
     Hardware,
@@ -19,9 +19,7 @@ use fused_ops_kernels::{
 pub(super) struct DeviceSlots {
     config: SamplerConfig,
     hardware: Hardware,
-    state: Tensor<1, Int>,
-    /// Where the state was last written.
-    stream: StreamId,
+    state: State,
 }
 
 impl DeviceSlots {
@@ -36,32 +34,30 @@ impl DeviceSlots {
             Error::Device(format!("the device cannot run this sampler: {refusal}"))
         })?;
         let slot = config.layout().encode(settings, &Progress::default());
-        let state = upload(slot.repeat(config.slots), device);
-        Ok(Self { config, hardware, state, stream: StreamId::current() })
+        let state = State::new(SAMPLER, upload(slot.repeat(config.slots), device));
+        Ok(Self { config, hardware, state })
     }
 
     pub fn load(&mut self, slot: usize, settings: &Settings, progress: &Progress) {
-        let words = upload(self.config.layout().encode(settings, progress), &self.state.device());
+        let words = upload(self.config.layout().encode(settings, progress), self.state.device());
         let state = Dispatch::load_slot(
-            self.claim().into_dispatch(),
+            self.state.lend().into_dispatch(),
             words.into_dispatch(),
             slot,
             self.config,
         );
-        self.state = Tensor::from_dispatch(state);
+        self.state.restore(Tensor::from_dispatch(state));
     }
 
     pub fn progress(&mut self, slot: usize) -> Result<Progress, Error> {
         let layout = self.config.layout();
-        let words = self.claim().narrow(0, slot * layout.slot_words(), layout.slot_words());
-        let words = words.try_into_data().map_err(|error| Error::Device(error.to_string()))?;
-        Ok(layout.decode(&bytemuck::pod_collect_to_vec(words.as_bytes())))
+        Ok(layout.decode(&self.state.read(slot * layout.slot_words(), layout.slot_words())?))
     }
 
     #[track_caller]
     pub fn sample(&mut self, batch: Batch) -> Sampled {
         let drawn = Dispatch::draw(self.inputs(batch), self.config);
-        self.state = Tensor::from_dispatch(drawn.state);
+        self.state.restore(Tensor::from_dispatch(drawn.state));
         let logprobs = match drawn.logprobs {
             Reported::None => None,
             Reported::Some(token, top_tokens, top) => Some(Logprobs {
@@ -80,7 +76,7 @@ impl DeviceSlots {
     #[track_caller]
     pub fn distribution(&mut self, batch: Batch, log: bool) -> Distribution {
         let (state, values, flagged) = Dispatch::distribution(self.inputs(batch), self.config, log);
-        self.state = Tensor::from_dispatch(state);
+        self.state.restore(Tensor::from_dispatch(state));
         Distribution {
             values: Tensor::from_dispatch(values),
             flagged: Tensor::from_dispatch(flagged),
@@ -92,20 +88,10 @@ impl DeviceSlots {
         SAMPLER.accept(self.config.plan.selection(&self.hardware, logits.dims()));
         Inputs {
             logits: logits.into_dispatch(),
-            state: self.claim().into_dispatch(),
-            slots: slots.map_or(Optional::None, |slots| Optional::Some(slots.into_dispatch())),
-            grammar: grammar.map_or(Optional::None, |words| Optional::Some(words.into_dispatch())),
+            state: self.state.lend().into_dispatch(),
+            slots: MaybeInt::of(slots),
+            grammar: MaybeInt::of(grammar),
         }
-    }
-
-    /// The state, for the current thread's stream. CubeCL orders a buffer's uses only after the
-    /// stream that allocated it, so a move between threads waits for the last writer.
-    fn claim(&mut self) -> Tensor<1, Int> {
-        let last = std::mem::replace(&mut self.stream, StreamId::current());
-        if last != self.stream {
-            SAMPLER.accept(last.executes(|| self.state.device().sync()));
-        }
-        self.state.clone()
     }
 }
 

@@ -3,8 +3,13 @@
 //! The state is written in place whoever shares it. Each op returns it too, so that Fusion keeps
 //! the ops of one sampler in order.
 
+#![allow(clippy::large_enum_variant, reason = "made once a step, and `ExtensionType` cannot box")]
+
 use super::{LogprobSource, SamplerConfig, batch::SAMPLER};
-use crate::ops::views::{Matrix, packed, per_row};
+use crate::ops::{
+    MaybeInt,
+    views::{Matrix, packed, per_row},
+};
 #[cfg(feature = "fusion")]
 use burn::backend::fusion::custom::TensorSpec;
 use burn::{
@@ -22,20 +27,13 @@ use fused_ops_kernels::{
 
 #[derive(ExtensionType)]
 #[extension_type(fusion: cfg(feature = "fusion"))]
-pub enum Optional<B: Backend> {
-    None,
-    Some(IntTensor<B>),
-}
-
-#[derive(ExtensionType)]
-#[extension_type(fusion: cfg(feature = "fusion"))]
 pub struct Inputs<B: Backend> {
     pub logits: FloatTensor<B>,
     pub state: IntTensor<B>,
     #[extension_type]
-    pub slots: Optional<B>,
+    pub slots: MaybeInt<B>,
     #[extension_type]
-    pub grammar: Optional<B>,
+    pub grammar: MaybeInt<B>,
 }
 
 #[derive(ExtensionType)]
@@ -50,7 +48,6 @@ pub struct Drawn<B: Backend> {
 
 #[derive(ExtensionType)]
 #[extension_type(fusion: cfg(feature = "fusion"))]
-#[allow(clippy::large_enum_variant, reason = "made once a step, and `ExtensionType` cannot box")]
 pub enum Reported<B: Backend> {
     None,
     /// The drawn token's logprob, the top tokens, and their logprobs.
@@ -161,8 +158,8 @@ fn with_step<T>(
 ) -> T {
     let logits = Matrix::new(inputs.logits);
     let client = &logits.tensor.client;
-    let slots = inputs.slots.into_option().map(per_row);
-    let grammar = inputs.grammar.into_option().map(|words| Matrix::new(words).rows());
+    let slots = inputs.slots.get().map(per_row);
+    let grammar = inputs.grammar.get().map(|words| Matrix::new(words).rows());
     let step = Step {
         client,
         plan: SAMPLER.accept(config.plan.selection(&Hardware::of(client), logits.shape())),
@@ -176,13 +173,4 @@ fn with_step<T>(
 
 fn slots_of(state: &CubeTensor, config: &SamplerConfig) -> State {
     State { words: state.handle.clone(), layout: config.layout() }
-}
-
-impl<B: Backend> Optional<B> {
-    fn into_option(self) -> Option<IntTensor<B>> {
-        match self {
-            Self::Some(tensor) => Some(tensor),
-            Self::None => None,
-        }
-    }
 }

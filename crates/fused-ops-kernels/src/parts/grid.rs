@@ -1,5 +1,6 @@
 //! A grid with some cubes for each row. `CUBE_POS_X` numbers the cubes of a row.
 
+use crate::{Hardware, Team};
 use cubecl::prelude::*;
 
 /// The longest side that every runtime accepts.
@@ -20,4 +21,17 @@ pub fn grid_row() -> usize {
 #[cube]
 pub fn row_unit() -> u32 {
     CUBE_POS_X * CUBE_DIM + UNIT_POS
+}
+
+/// A grid with a unit for each of `items`, and perhaps some more.
+pub fn item_grid(hardware: &Hardware, items: usize) -> (CubeCount, Team) {
+    // Small cubes spread a single token over more processors.
+    let team = hardware.team_near(if items < 1 << 16 { 128 } else { 256 });
+    (row_grid(items.div_ceil(team.units as usize), 1), team)
+}
+
+/// A unit's item in an [`item_grid`].
+#[cube]
+pub fn grid_item() -> usize {
+    grid_row() * CUBE_DIM as usize + UNIT_POS as usize
 }

@@ -24,3 +24,9 @@ pub fn narrow<O: Float, N: Size>(values: Vector<f32, N>) -> Vector<O, N> {
         Vector::<O, N>::cast_from(values)
     }
 }
+
+/// `values` as they would be after a store in `O`.
+#[cube]
+pub fn rounded<O: Float, N: Size>(values: Vector<f32, N>) -> Vector<f32, N> {
+    Vector::<f32, N>::cast_from(narrow::<O, N>(values))
+}

@@ -82,3 +82,9 @@ fn combine<T: Numeric>(left: T, right: T, #[comptime] fold: Fold) -> T {
         Fold::Min => min(left, right),
     }
 }
+
+/// The sum over each aligned group of `lanes`. The whole plane must call.
+#[cube]
+pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {
+    fold_plane::<f32>(value, lanes, comptime![Fold::Sum])
+}

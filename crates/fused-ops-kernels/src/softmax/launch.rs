@@ -3,11 +3,10 @@ use super::{
     kernel::{ExtentLaunch, Phase, softmax},
     stats::PARTIAL_WORDS,
 };
-use crate::{Hardware, PerRow, Refusal, Rows, parts::grid::row_grid, rows::whole_buffer};
+use crate::{
+    Hardware, PerRow, Refusal, Rows, heads::VECTOR_BYTES, parts::grid::row_grid, rows::whole_buffer,
+};
 use cubecl::prelude::*;
-
-/// The widest load that GPUs have.
-const VECTOR_BYTES: usize = 16;
 
 /// Writes the softmax of `input` to `output`, or over `input` without one.
 pub fn launch(

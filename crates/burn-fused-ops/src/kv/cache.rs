@@ -1,0 +1,170 @@
+use super::stores::{Stores, require_elements, require_scales};
+use crate::{
+    Error, FusedOps,
+    check::Op,
+    error::require,
+    ops::{Placement, StoreLayout},
+    per_row::to_i32,
+    state::State,
+};
+use burn::{
+    backend::Dispatch,
+    tensor::{DType, Device, Int, Tensor},
+};
+
+const CACHE: Op = Op("KvCache");
+
+/// The size and the format of a [`KvCache`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct KvCacheConfig {
+    /// How many pages there are.
+    pub pages: usize,
+    /// The slots in a page.
+    pub page_size: usize,
+    /// The key heads of a token, and as many value heads.
+    pub kv_heads: usize,
+    /// The columns of a head.
+    pub head_size: usize,
+    /// The model's dtype, in which keys and values are written and gathered.
+    pub dtype: DType,
+    /// With a key scale and a value scale, the cache holds `x / scale` in FP8 e4m3.
+    pub fp8_scales: Option<[f32; 2]>,
+}
+
+impl KvCacheConfig {
+    /// A cache in the model's dtype.
+    pub fn new(
+        [pages, page_size]: [usize; 2],
+        [kv_heads, head_size]: [usize; 2],
+        dtype: DType,
+    ) -> Self {
+        Self { pages, page_size, kv_heads, head_size, dtype, fp8_scales: None }
+    }
+
+    /// Sets [`fp8_scales`](Self::fp8_scales).
+    #[must_use]
+    pub fn with_fp8(self, key_scale: f32, value_scale: f32) -> Self {
+        Self { fp8_scales: Some([key_scale, value_scale]), ..self }
+    }
+}
+
+/// One layer's keys and values, by slot, where `slot = page × page_size + offset`.
+///
+/// Its layout is private, and it is always written in place. It may move between threads; its first
+/// call on a new one waits for its earlier work. [`Rope`](crate::nn::Rope) writes it in the launch
+/// that rotates the keys.
+///
+/// ```
+/// use burn::tensor::{DType, Device, Tensor};
+/// use burn_fused_ops::{KvCache, KvCacheConfig, upload};
+///
+/// let device = Device::flex();
+/// let mut cache = KvCache::new(KvCacheConfig::new([4, 16], [1, 2], DType::F32).with_fp8(1.0, 0.5), &device)?;
+/// let heads = Tensor::<3>::from_floats([[[17.0, 1000.0]]], &device);
+/// cache.write(heads.clone(), heads, upload(&[33], &device));
+/// let (keys, values) = cache.gather(upload(&[33], &device));
+/// assert_eq!(keys.try_into_vec_as::<f32>()?, [16.0, 448.0]);
+/// assert_eq!(values.try_into_vec_as::<f32>()?, [16.0, 224.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct KvCache {
+    config: KvCacheConfig,
+    pub(crate) stores: Stores<State>,
+}
+
+impl KvCache {
+    /// A cache of zeros.
+    ///
+    /// # Errors
+    /// If a size is 0 or too large, a scale is not positive, or the device lacks the dtype.
+    pub fn new(config: KvCacheConfig, device: &Device) -> Result<Self, Error> {
+        let KvCacheConfig { pages, page_size, kv_heads, head_size, dtype, fp8_scales } = config;
+        let dims = [
+            ("pages", pages),
+            ("page_size", page_size),
+            ("kv_heads", kv_heads),
+            ("head_size", head_size),
+        ];
+        let elements = require_elements(&dims, device)?;
+        let usable =
+            matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && device.supports_dtype(dtype);
+        require(
+            usable,
+            "dtype",
+            "one of f32, f16 and bf16 that the device has",
+            format_args!("{dtype:?}"),
+        )?;
+        fp8_scales.map_or(Ok(()), require_scales)?;
+
+        let bytes = if fp8_scales.is_some() { elements } else { elements * dtype.size() };
+        let states = [(); 2].map(|()| State::zeros(CACHE, bytes, device));
+        let layout =
+            StoreLayout { rows: pages * page_size, width: kv_heads * head_size, fp8_scales };
+        Ok(Self { config, stores: Stores { states, layout } })
+    }
+
+    /// What it was made with.
+    pub fn config(&self) -> KvCacheConfig {
+        self.config
+    }
+
+    /// Writes each token's `[.., kv_heads, head_size]` keys and values to its slot, with no rotation.
+    /// A slot of -1, or out of range, is skipped. Tokens must not share a slot.
+    ///
+    /// # Panics
+    /// If a tensor has the wrong shape, dtype or device, or autodiff tracks it.
+    #[track_caller]
+    pub fn write<const D: usize>(
+        &mut self,
+        keys: Tensor<D>,
+        values: Tensor<D>,
+        slots: Tensor<1, Int>,
+    ) {
+        self.check_heads(CACHE, CACHE.heads("keys", &keys), keys.dtype(), &keys.device());
+        self.stores.scatter(CACHE, [keys, values], slots, Placement::DIRECT);
+    }
+
+    /// The keys and the values in `slots`, each `[slots, kv_heads, head_size]` in the model's dtype.
+    /// A slot out of range gives zeros.
+    ///
+    /// # Panics
+    /// If `slots` is on another device.
+    #[track_caller]
+    pub fn gather(&mut self, slots: Tensor<1, Int>) -> (Tensor<3>, Tensor<3>) {
+        let (device, KvCacheConfig { kv_heads, head_size, dtype, .. }) =
+            (slots.device(), self.config);
+        let shape = [slots.dims()[0], kv_heads, head_size];
+        CACHE.same_device("the slots", device.clone(), self.stores.states[0].device());
+        CACHE.addressable(shape.iter().product(), &device);
+        if shape[0] == 0 {
+            return [(); 2].map(|()| Tensor::empty(shape, (&device, dtype))).into();
+        }
+        let [key_store, value_store] = self.stores.lend().map(Tensor::into_dispatch);
+        let (key_store, value_store, keys, values) = Dispatch::gather_kv(
+            key_store,
+            value_store,
+            to_i32(slots).into_dispatch(),
+            self.stores.layout,
+            shape,
+            dtype,
+        );
+        self.stores.restore([key_store, value_store]);
+        (Tensor::from_dispatch(keys), Tensor::from_dispatch(values))
+    }
+
+    #[track_caller]
+    pub(crate) fn check_heads(
+        &self,
+        op: Op,
+        [_, heads, head_size]: [usize; 3],
+        dtype: DType,
+        device: &Device,
+    ) {
+        let wanted = ([self.config.kv_heads, self.config.head_size], self.config.dtype);
+        let found = ([heads, head_size], dtype);
+        op.expect(found == wanted, format_args!("the cache's heads and dtype, {wanted:?}"), found);
+        op.same_device("the cache", self.stores.states[0].device().clone(), device);
+    }
+}

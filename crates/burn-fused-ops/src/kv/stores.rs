@@ -1,0 +1,93 @@
+use crate::{
+    Error, FusedOps,
+    check::Op,
+    error::require,
+    ops::{Placement, StoreLayout},
+    per_row::to_i32,
+    plan::hardware,
+    state::State,
+};
+use burn::{
+    backend::{Dispatch, DispatchTensor},
+    tensor::{Device, Int, Tensor},
+};
+
+/// A store of keys and one of values, laid out alike.
+#[derive(Debug)]
+pub(crate) struct Stores<S> {
+    pub states: [S; 2],
+    pub layout: StoreLayout,
+}
+
+impl<S: std::borrow::BorrowMut<State>> Stores<S> {
+    pub fn lend(&mut self) -> [Tensor<1, Int>; 2] {
+        self.states.each_mut().map(|state| state.borrow_mut().lend())
+    }
+
+    pub fn restore(&mut self, words: [DispatchTensor; 2]) {
+        for (state, words) in self.states.iter_mut().zip(words) {
+            state.borrow_mut().restore(Tensor::from_dispatch(words));
+        }
+    }
+
+    /// Writes each token's key and value to its row. The caller has checked them against the layout.
+    #[track_caller]
+    pub(super) fn scatter<const D: usize>(
+        &mut self,
+        op: Op,
+        [keys, values]: [Tensor<D>; 2],
+        ids: Tensor<1, Int>,
+        placement: Placement,
+    ) {
+        let [tokens, ..] = op.heads("keys", &keys);
+        op.like("values", &values, &keys, keys.dims());
+        op.per_token("slot", &ids, tokens, &keys.device());
+        op.refuse_tracked("keys", &keys);
+        op.refuse_tracked("values", &values);
+        op.addressable(keys.shape().num_elements(), &keys.device());
+        if tokens > 0 {
+            let [key_store, value_store] = self.lend().map(Tensor::into_dispatch);
+            let (keys, values, ids) =
+                (keys.into_dispatch(), values.into_dispatch(), to_i32(ids).into_dispatch());
+            let written = Dispatch::scatter_kv(
+                key_store,
+                value_store,
+                keys,
+                values,
+                ids,
+                self.layout,
+                placement,
+            );
+            self.restore(written.into());
+        }
+    }
+}
+
+/// The elements of a store with these dimensions, if each is positive and the device can index them.
+pub(super) fn require_elements(
+    dims: &[(&'static str, usize)],
+    device: &Device,
+) -> Result<usize, Error> {
+    // Far beyond any device, and small enough that no size in bytes overflows.
+    const MOST: usize = 1 << 40;
+    let mut elements = 1;
+    for &(name, len) in dims {
+        require(
+            (1..=MOST / elements).contains(&len),
+            name,
+            format_args!("1 to {}", MOST / elements),
+            len,
+        )?;
+        elements *= len;
+    }
+    let refusal = hardware(device).and_then(|hardware| hardware.addresses(elements).err());
+    refusal.map_or(Ok(elements), |refusal| Err(Error::Device(refusal.to_string())))
+}
+
+pub(super) fn require_scales([key_scale, value_scale]: [f32; 2]) -> Result<(), Error> {
+    [("key_scale", key_scale), ("value_scale", value_scale)].into_iter().try_for_each(
+        |(name, scale)| {
+            require(scale.is_normal() && scale > 0.0, name, "a finite number above 0", scale)
+        },
+    )
+}

@@ -1,0 +1,76 @@
+use crate::{heads::*, parts::grid::grid_item};
+use cubecl::prelude::*;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+/// `2 sqrt(2 / pi)`, since `(1 + tanh(u)) / 2` is the sigmoid of `2u`.
+const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+
+/// A function of each element.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Activation {
+    /// `x sigmoid(x)`.
+    Silu,
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by its tanh approximation.
+    GeluTanh,
+    /// `x sigmoid(1.702 x)`.
+    GeluQuick,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Extent {
+    items: usize,
+    heads: usize,
+    /// In a row of the output.
+    vectors: usize,
+    #[cube(comptime)]
+    nested: bool,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn activate<F: Float, N: Size>(
+    input: &Strided<F, N>,
+    output: &mut Strided<F, N>,
+    extent: &Extent,
+    #[comptime] activation: Activation,
+    #[comptime] gated: bool,
+    #[define(F)] _dtype: ElemType,
+) {
+    let item = grid_item();
+    if item >= extent.items {
+        terminate!();
+    }
+    let (row, vector) = (item / extent.vectors, item % extent.vectors);
+    let place = if comptime![extent.nested] {
+        Place::of_row(row, extent.heads)
+    } else {
+        Place { token: 0, head: row }
+    };
+    let mut values = input.load(place, vector);
+    let ups =
+        if gated { input.load(place, vector + extent.vectors) } else { Vector::<f32, N>::new(1.0) };
+    #[unroll]
+    for lane in 0..N::value() {
+        values.insert(lane, apply(values.extract(lane), activation));
+    }
+    output.store(place, vector, values * ups);
+}
+
+#[cube]
+fn apply(x: f32, #[comptime] activation: Activation) -> f32 {
+    match activation {
+        Activation::Silu => times_sigmoid(x, x),
+        Activation::Gelu => 0.5 * x * (1.0 + Erf::erf(x * FRAC_1_SQRT_2)),
+        Activation::GeluTanh => times_sigmoid(x, TANH_SLOPE * x * (1.0 + 0.044715 * x * x)),
+        Activation::GeluQuick => times_sigmoid(x, 1.702 * x),
+    }
+}
+
+/// `x sigmoid(z)`. The reciprocal is a squared inverse root, which has no slow path to branch to
+/// as division has, so the lanes of a vector overlap.
+#[cube]
+fn times_sigmoid(x: f32, z: f32) -> f32 {
+    let root = (1.0 + (-z).exp()).inverse_sqrt();
+    x * root * root
+}

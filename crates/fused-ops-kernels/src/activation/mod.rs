@@ -1,0 +1,7 @@
+//! Activations, most of them gated. A unit does one vector, so there is nothing to plan.
+
+mod kernel;
+mod launch;
+
+pub use kernel::Activation;
+pub use launch::launch;

@@ -1,0 +1,134 @@
+use super::NormPlan;
+use crate::{
+    heads::*,
+    parts::{grid::grid_row, narrow::rounded, reduce::*, rms::*},
+};
+use cubecl::prelude::*;
+
+/// The residual, and where its sum with the input goes.
+#[derive(CubeLaunch, CubeType)]
+pub struct Addend<F: Float, N: Size> {
+    input: Strided<F, N>,
+    output: Strided<F, N>,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Extent {
+    rows: usize,
+    heads: usize,
+    /// In a row.
+    vectors: usize,
+    /// How many of its vectors a unit keeps in registers. It reads any others twice.
+    #[cube(comptime)]
+    held: usize,
+    #[cube(comptime)]
+    overflows: bool,
+    /// Without this there is one token, and a row needs no division to find.
+    #[cube(comptime)]
+    nested: bool,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
+pub fn rms_norm<F: Float, W: Float, N: Size>(
+    input: &Strided<F, N>,
+    output: &mut Strided<F, N>,
+    residual: &mut ComptimeOption<Addend<F, N>>,
+    weight: &Strided<W, N>,
+    normaliser: &Normaliser,
+    extent: &Extent,
+    #[comptime] plan: NormPlan,
+    #[define(F, W)] _dtypes: [ElemType; 2],
+) {
+    let (units, held) = (comptime![plan.row_units as usize], comptime![extent.held]);
+    let unit = UNIT_POS as usize % units;
+    let wanted =
+        grid_row() * comptime![plan.team.units as usize / units] + UNIT_POS as usize / units;
+    // Units past the last row repeat it without writing, since a plane's lanes must all reduce.
+    let (row, writes) = (min(wanted, extent.rows - 1), wanted < extent.rows);
+    let place = if comptime![extent.nested] {
+        Place::of_row(row, extent.heads)
+    } else {
+        Place { token: 0, head: row }
+    };
+
+    let mut values = Array::<Vector<f32, N>>::new(held);
+    let mut gains = Array::<Vector<f32, N>>::new(held);
+    #[unroll]
+    for turn in 0..held {
+        let vector = min(unit + turn * units, extent.vectors - 1);
+        values[turn] = load_sum::<F, N>(input, &*residual, place, vector);
+        gains[turn] = normaliser.gain::<N>(weight.load_column(vector));
+    }
+    let mut squares = 0.0f32;
+    #[unroll]
+    for turn in 0..held {
+        squares +=
+            select(unit + turn * units < extent.vectors, sum_of_squares::<N>(values[turn]), 0.0);
+    }
+    if comptime![extent.overflows] {
+        for vector in range_stepped(unit + held * units, extent.vectors, units.runtime()) {
+            squares += sum_of_squares::<N>(load_sum::<F, N>(input, &*residual, place, vector));
+        }
+    }
+    if comptime![plan.row_units == plan.team.units] {
+        let mut reducer = Reducer::<f32>::new(comptime![plan.team]);
+        squares = reducer.sum(squares);
+    } else {
+        squares = group_sum(squares, comptime![plan.row_units]);
+    }
+
+    let factor = Vector::<f32, N>::new(normaliser.factor(squares));
+    if writes {
+        #[unroll]
+        for turn in 0..held {
+            let vector = unit + turn * units;
+            if vector < extent.vectors {
+                store_sum::<F, N>(residual, place, vector, values[turn]);
+                output.store(place, vector, values[turn] * factor * gains[turn]);
+            }
+        }
+        if comptime![extent.overflows] {
+            for vector in range_stepped(unit + held * units, extent.vectors, units.runtime()) {
+                let sum = load_sum::<F, N>(input, &*residual, place, vector);
+                store_sum::<F, N>(residual, place, vector, sum);
+                output.store(
+                    place,
+                    vector,
+                    sum * factor * normaliser.gain::<N>(weight.load_column(vector)),
+                );
+            }
+        }
+    }
+}
+
+/// The input, or its sum with the residual, rounded as a separate addition would round it.
+#[cube]
+fn load_sum<F: Float, N: Size>(
+    input: &Strided<F, N>,
+    residual: &ComptimeOption<Addend<F, N>>,
+    place: Place,
+    vector: usize,
+) -> Vector<f32, N> {
+    let values = input.load(place, vector);
+    #[comptime]
+    match residual {
+        ComptimeOption::Some(residual) => {
+            rounded::<F, N>(values + residual.input.load(place, vector))
+        }
+        ComptimeOption::None => values,
+    }
+}
+
+#[cube]
+fn store_sum<F: Float, N: Size>(
+    residual: &mut ComptimeOption<Addend<F, N>>,
+    place: Place,
+    vector: usize,
+    sum: Vector<f32, N>,
+) {
+    #[comptime]
+    if let ComptimeOption::Some(residual) = residual {
+        residual.output.store(place, vector, sum);
+    }
+}

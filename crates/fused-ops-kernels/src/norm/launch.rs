@@ -1,0 +1,77 @@
+use super::{
+    NormPlan,
+    kernel::{AddendLaunch, ExtentLaunch, rms_norm},
+};
+use crate::{Hardware, Heads, Refusal, Rms, heads::Binder, parts::grid::row_grid};
+use cubecl::prelude::*;
+
+/// With their weights, more would spill from the 64 registers that a unit of a full cube has.
+const MOST_HELD_VALUES: usize = 16;
+
+/// The tensors of a norm. An output may be its own input.
+pub struct Norm<'a> {
+    /// The rows to normalise.
+    pub input: &'a Heads,
+    /// Where they go.
+    pub output: &'a Heads,
+    /// What to add to them first.
+    pub residual: Option<Residual<'a>>,
+    /// One row, in any float dtype.
+    pub weight: &'a Heads,
+    /// The settings.
+    pub rms: Rms,
+}
+
+/// The residual stream.
+#[derive(Clone, Copy)]
+pub struct Residual<'a> {
+    /// Before the addition.
+    pub input: &'a Heads,
+    /// After it.
+    pub output: &'a Heads,
+}
+
+impl Norm<'_> {
+    /// Runs the norm, in one launch.
+    pub fn launch(&self, client: &Client, plan: NormPlan) -> Result<(), Refusal> {
+        let hardware = Hardware::of(client);
+        let plan = plan.validated(&hardware)?;
+        let (dtype, shape @ [tokens, heads, width]) = (self.input.dtype, self.input.shape);
+        let residuals = self.residual.iter().flat_map(|residual| [residual.input, residual.output]);
+        let tensors = [self.input, self.output].into_iter().chain(residuals);
+        tensors.clone().for_each(|tensor| tensor.assert_like(dtype, shape));
+        self.weight.assert_like(self.weight.dtype, [1, 1, width]);
+        let mut binder = Binder::new(&hardware, tensors.chain([self.weight]), 0, 0)?;
+
+        let vectors = width / binder.vector;
+        let turns = vectors.div_ceil(plan.row_units as usize);
+        let most_values =
+            if plan.team.units > 512 { MOST_HELD_VALUES } else { 2 * MOST_HELD_VALUES };
+        let held = turns.next_power_of_two().min(most_values / binder.vector);
+        let rows = self.input.rows();
+        // SAFETY: `Heads` vouch for their buffers, all have one shape, and the binder's vector fits
+        // each. The kernel clamps or tests its row and its vectors.
+        unsafe {
+            rms_norm::launch_unchecked(
+                client,
+                row_grid(rows.div_ceil((plan.team.units / plan.row_units) as usize), 1),
+                plan.team.cube_dim(),
+                binder.addresses,
+                binder.vector,
+                binder.bind(self.input),
+                binder.bind(self.output),
+                self.residual
+                    .map(|residual| {
+                        AddendLaunch::new(binder.bind(residual.input), binder.bind(residual.output))
+                    })
+                    .into(),
+                binder.bind(self.weight),
+                self.rms.arg(width),
+                ExtentLaunch::new(rows, heads, vectors, held, turns > held, tokens > 1),
+                plan,
+                [dtype, self.weight.dtype],
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! One head in the registers of a few adjacent lanes.
+//!
+//! A lane holds pairs of vectors that rotate into each other: half the rotary width apart in the
+//! NeoX layout, and adjacent in the interleaved one. Past the rotary width they are adjacent too.
+
+use crate::{
+    heads::*,
+    parts::{narrow::rounded, reduce::group_sum, rms::*, weight::*},
+    store::cells::Cells,
+};
+use cubecl::prelude::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct HeadLayout {
+    pub vectors: usize,
+    /// The pairs that rotate, which is also the vectors of cosines in a row of the table.
+    pub rotary_pairs: usize,
+    pub interleaved: bool,
+    /// The lanes that share a head.
+    pub lanes: usize,
+}
+
+impl HeadLayout {
+    /// The pairs that each lane holds.
+    fn turns(&self) -> usize {
+        self.vectors.div_ceil(2).div_ceil(self.lanes)
+    }
+
+    fn unrolls(&self) -> bool {
+        self.turns() <= 2
+    }
+}
+
+#[derive(CubeType)]
+pub struct Head<N: Size> {
+    /// Each turn's pair.
+    held: Array<Vector<f32, N>>,
+    lane: usize,
+    #[cube(comptime)]
+    layout: HeadLayout,
+}
+
+#[cube]
+impl<N: Size> Head<N> {
+    pub fn new(lane: usize, #[comptime] layout: HeadLayout) -> Head<N> {
+        Head::<N> { held: Array::new(comptime![2 * layout.turns()]), lane, layout }
+    }
+
+    fn pair(&self, turn: usize) -> usize {
+        self.lane + turn * comptime![self.layout.lanes]
+    }
+
+    /// Which of the head's vectors is in `held[register]`. It may be past the end.
+    fn vector(&self, register: usize) -> usize {
+        let layout = comptime![self.layout];
+        let (pair, side) = (self.pair(register / 2), register % 2);
+        if comptime![layout.interleaved] {
+            pair * 2 + side
+        } else {
+            let half = comptime![layout.rotary_pairs];
+            select(pair < half, pair + side * half, pair * 2 + side)
+        }
+    }
+
+    fn holds(&self, register: usize) -> bool {
+        self.vector(register) < comptime![self.layout.vectors]
+    }
+
+    fn clamped(&self, register: usize) -> usize {
+        min(self.vector(register), comptime![self.layout.vectors - 1])
+    }
+
+    pub fn load<F: Float>(&mut self, source: &Strided<F, N>, place: Place) {
+        let layout = comptime![self.layout];
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            self.held[register] = source.load(place, self.clamped(register));
+        }
+    }
+
+    pub fn store<F: Float>(&self, target: &mut Strided<F, N>, place: Place) {
+        let layout = comptime![self.layout];
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            if self.holds(register) {
+                target.store(place, self.vector(register), self.held[register]);
+            }
+        }
+    }
+
+    /// Writes what `store` would, as head number `head` of the cells.
+    pub fn cache<F: Float, W: Size>(&self, cells: &mut Cells<F, N, W>, head: usize) {
+        let layout = comptime![self.layout];
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            if self.holds(register) {
+                cells.write(
+                    head * comptime![layout.vectors] + self.vector(register),
+                    rounded::<F, N>(self.held[register]),
+                );
+            }
+        }
+    }
+
+    /// The whole plane must call.
+    pub fn norm_factor(&self, normaliser: &Normaliser) -> f32 {
+        let layout = comptime![self.layout];
+        let mut squares = 0.0f32;
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            squares += select(self.holds(register), sum_of_squares::<N>(self.held[register]), 0.0);
+        }
+        normaliser.factor(group_sum(squares, comptime![layout.lanes as u32]))
+    }
+
+    pub fn normalise<G: Float>(
+        &mut self,
+        factor: f32,
+        weight: &Strided<G, N>,
+        normaliser: &Normaliser,
+    ) {
+        let layout = comptime![self.layout];
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            let gain = normaliser.gain::<N>(weight.load_column(self.clamped(register)));
+            self.held[register] = self.held[register] * Vector::new(factor) * gain;
+        }
+    }
+
+    pub fn rotate(&mut self, table: &Strided<f32, N>, position: usize) {
+        let layout = comptime![self.layout];
+        let half = comptime![layout.rotary_pairs];
+        let lanes = N::value();
+        #[unroll(layout.unrolls())]
+        for turn in 0..comptime![layout.turns()] {
+            let pair = self.pair(turn);
+            if pair < half {
+                let angles = Place { token: 0usize, head: position };
+                let (cos, sin) = (table.load(angles, pair), table.load(angles, pair + half));
+                let mut values = Array::<f32>::new(comptime![2 * lanes]);
+                #[unroll]
+                for lane in 0..lanes {
+                    values[lane] = self.held[turn * 2].extract(lane);
+                    values[lanes + lane] = self.held[turn * 2 + 1].extract(lane);
+                }
+                #[unroll]
+                for lane in 0..lanes {
+                    let first = lane * comptime![if layout.interleaved { 2usize } else { 1 }];
+                    let second = first + comptime![if layout.interleaved { 1 } else { lanes }];
+                    let (x, y) = (values[first], values[second]);
+                    values[first] = x * cos.extract(lane) - y * sin.extract(lane);
+                    values[second] = y * cos.extract(lane) + x * sin.extract(lane);
+                }
+                #[unroll]
+                for side in 0..2usize {
+                    let mut vector = Vector::<f32, N>::empty();
+                    #[unroll]
+                    for lane in 0..lanes {
+                        vector.insert(lane, values[side * lanes + lane]);
+                    }
+                    self.held[turn * 2 + side] = vector;
+                }
+            }
+        }
+    }
+
+    pub fn spoil(&mut self) {
+        let layout = comptime![self.layout];
+        #[unroll(layout.unrolls())]
+        for register in 0..comptime![2 * layout.turns()] {
+            self.held[register] = Vector::new(from_bits(NAN_BITS));
+        }
+    }
+}

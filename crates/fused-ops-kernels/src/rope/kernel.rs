@@ -1,0 +1,151 @@
+use super::head::*;
+use crate::{
+    heads::*,
+    parts::{grid::grid_item, rms::Normaliser},
+    rows::RowValues,
+    store::{cells::Cells, kernel::Targets},
+};
+use cubecl::prelude::*;
+
+/// Queries, keys or values.
+#[derive(CubeLaunch, CubeType)]
+pub struct Flow<F: Float, N: Size> {
+    input: Strided<F, N>,
+    /// Absent for values that stay where they are.
+    output: ComptimeOption<Strided<F, N>>,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Norms<G: Float, N: Size> {
+    query_weight: Strided<G, N>,
+    key_weight: Strided<G, N>,
+    normaliser: Normaliser,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Cache<F: Float, N: Size, W: Size> {
+    keys: Cells<F, N, W>,
+    values: Cells<F, N, W>,
+    targets: Targets,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Extent {
+    positions: RowValues<i32>,
+    table_rows: u32,
+    tokens: usize,
+    /// The heads of a token: queries, keys and values.
+    #[cube(comptime)]
+    heads: [usize; 3],
+    #[cube(comptime)]
+    layout: HeadLayout,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
+pub fn rope<F: Float, G: Float, N: Size, W: Size>(
+    queries: &mut Flow<F, N>,
+    keys: &mut ComptimeOption<Flow<F, N>>,
+    values: &mut ComptimeOption<Flow<F, N>>,
+    table: &Strided<f32, N>,
+    norms: &ComptimeOption<Norms<G, N>>,
+    cache: &mut ComptimeOption<Cache<F, N, W>>,
+    extent: &Extent,
+    #[define(F, G)] _dtypes: [ElemType; 2],
+) {
+    let lanes = comptime![extent.layout.lanes];
+    let (first_key, kv_heads) = (comptime![extent.heads[0]], comptime![extent.heads[1]]);
+    let first_value = comptime![first_key + kv_heads];
+    let heads = comptime![first_value + extent.heads[2]];
+    // Units past the last token repeat it without writing, since a plane's lanes must all reduce.
+    let wanted = Place::of_row(grid_item() / lanes, heads.runtime());
+    let (token, writes) = (min(wanted.token, extent.tokens - 1), wanted.token < extent.tokens);
+    let (is_query, is_value) = (wanted.head < first_key, wanted.head >= first_value);
+    let is_key = !is_query && !is_value;
+    let place = Place {
+        token,
+        head: wanted.head - select(is_query, 0, select(is_key, first_key, first_value)),
+    };
+    let position = u32::reinterpret(extent.positions.at(token));
+    let in_table = position < extent.table_rows;
+
+    let mut head = Head::<N>::new(UNIT_POS as usize % lanes, comptime![extent.layout]);
+    if is_query {
+        head.load::<F>(&queries.input, place);
+    }
+    load_if::<F, N>(is_key, &mut head, &*keys, place);
+    load_if::<F, N>(is_value, &mut head, &*values, place);
+
+    #[comptime]
+    if let ComptimeOption::Some(norms) = norms {
+        let factor = head.norm_factor(&norms.normaliser);
+        if is_query {
+            head.normalise::<G>(factor, &norms.query_weight, &norms.normaliser);
+        } else if is_key {
+            head.normalise::<G>(factor, &norms.key_weight, &norms.normaliser);
+        }
+    }
+    if !is_value {
+        head.rotate(table, select(in_table, position, 0) as usize);
+        if !in_table {
+            head.spoil();
+        }
+    }
+
+    if writes {
+        if is_query {
+            queries.store(&head, place);
+        }
+        store_if::<F, N>(is_key, &head, keys, place);
+        store_if::<F, N>(is_value, &head, values, place);
+        #[comptime]
+        if let ComptimeOption::Some(cache) = cache {
+            let target = cache.targets.of(token);
+            if target.exists && in_table && is_key {
+                head.cache::<F, W>(&mut cache.keys, target.row * kv_heads + place.head);
+            } else if target.exists && in_table && is_value {
+                head.cache::<F, W>(&mut cache.values, target.row * kv_heads + place.head);
+            }
+        }
+    }
+}
+
+#[cube]
+impl<F: Float, N: Size> Flow<F, N> {
+    fn store(&mut self, head: &Head<N>, place: Place) {
+        #[comptime]
+        if let ComptimeOption::Some(output) = &mut self.output {
+            head.store::<F>(output, place);
+        }
+    }
+}
+
+#[cube]
+fn load_if<F: Float, N: Size>(
+    wanted: bool,
+    head: &mut Head<N>,
+    flow: &ComptimeOption<Flow<F, N>>,
+    place: Place,
+) {
+    #[comptime]
+    if let ComptimeOption::Some(flow) = flow {
+        if wanted {
+            head.load::<F>(&flow.input, place);
+        }
+    }
+}
+
+#[cube]
+fn store_if<F: Float, N: Size>(
+    wanted: bool,
+    head: &Head<N>,
+    flow: &mut ComptimeOption<Flow<F, N>>,
+    place: Place,
+) {
+    #[comptime]
+    if let ComptimeOption::Some(flow) = flow {
+        if wanted {
+            flow.store(head, place);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+use crate::{
+    parts::{fp8, narrow::narrow},
+    rows::whole_buffer,
+};
+use cubecl::{prelude::*, server::Handle};
+
+/// The FP8 codes in a word. wgpu has no bytes, so FP8 is kept in 32-bit words everywhere.
+const WORD: usize = 4;
+
+/// `rows` packed rows of `width` elements, in a buffer of whole words.
+#[derive(Debug, Clone)]
+pub struct Store {
+    /// The buffer.
+    pub handle: Handle,
+    /// The slots.
+    pub rows: usize,
+    /// The elements of a slot.
+    pub width: usize,
+    /// With a scale it holds `x / scale` in FP8; without, `x` in the dtype that is written.
+    pub fp8_scale: Option<f32>,
+}
+
+impl Store {
+    pub(crate) fn elements(&self) -> usize {
+        self.rows * self.width
+    }
+
+    /// The words in a vector of FP8 codes.
+    pub(crate) fn word_vector(vector: usize) -> usize {
+        vector.div_ceil(WORD)
+    }
+
+    /// # Panics
+    /// If the buffer is too small, or its rows are not `width` wide. Unchecked launches rely on this.
+    pub(crate) fn arg<F: Float, N: Size, W: Size>(
+        &self,
+        dtype: ElemType,
+        width: usize,
+        vector: usize,
+    ) -> CellsLaunch<F, N, W> {
+        let bytes = self.elements() * if self.fp8_scale.is_some() { 1 } else { dtype.size() };
+        let fits = bytes.next_multiple_of(WORD) as u64 <= self.handle.size_in_used();
+        assert!(fits && self.width == width, "{self:?} cannot hold rows of {width}");
+        let words = || whole_buffer(&self.handle, WORD);
+        let memory = match self.fp8_scale {
+            None => MemoryArgs::Native(whole_buffer(&self.handle, dtype.size())),
+            Some(_) if vector >= WORD => MemoryArgs::Words(words()),
+            Some(_) => MemoryArgs::SharedWords(words()),
+        };
+        CellsLaunch::new(memory, self.fp8_scale.unwrap_or(1.0))
+    }
+}
+
+#[derive(CubeLaunch, CubeType)]
+#[allow(dead_code, reason = "the host builds its twin, `MemoryArgs`")]
+pub(crate) enum Memory<F: Float, N: Size, W: Size> {
+    Native(Box<[Vector<F, N>]>),
+    Words(Box<[Vector<u32, W>]>),
+    /// For vectors narrower than a word, which units then share.
+    SharedWords(Box<[Atomic<u32>]>),
+}
+
+/// A [`Store`] in a kernel, indexed by vector.
+#[derive(CubeLaunch, CubeType)]
+pub(crate) struct Cells<F: Float, N: Size, W: Size> {
+    memory: Memory<F, N, W>,
+    scale: f32,
+}
+
+#[cube]
+impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
+    pub fn write(&mut self, index: usize, values: Vector<f32, N>) {
+        let scale = self.scale;
+        #[comptime]
+        match &mut self.memory {
+            Memory::Native(vectors) => vectors[index] = narrow::<F, N>(values),
+            Memory::Words(vectors) => {
+                let mut words = Vector::<u32, W>::empty();
+                #[unroll]
+                for word in 0..W::value() {
+                    let mut codes = 0u32;
+                    #[unroll]
+                    for byte in 0..WORD {
+                        codes |= fp8::encode(values.extract(word * WORD + byte) / scale)
+                            << (byte * 8) as u32;
+                    }
+                    words.insert(word, codes);
+                }
+                vectors[index] = words;
+            }
+            Memory::SharedWords(words) =>
+            {
+                #[unroll]
+                for lane in 0..N::value() {
+                    let byte = index * N::value() + lane;
+                    let shift = (byte % WORD * 8) as u32;
+                    words[byte / WORD].fetch_and(!(0xFFu32 << shift));
+                    words[byte / WORD].fetch_or(fp8::encode(values.extract(lane) / scale) << shift);
+                }
+            }
+        }
+    }
+
+    pub fn read(&self, index: usize) -> Vector<f32, N> {
+        let mut values = Vector::<f32, N>::empty();
+        #[comptime]
+        match &self.memory {
+            Memory::Native(vectors) => values = Vector::<f32, N>::cast_from(vectors[index]),
+            Memory::Words(vectors) => {
+                let words = vectors[index];
+                #[unroll]
+                for lane in 0..N::value() {
+                    let code = words.extract(lane / WORD) >> (lane % WORD * 8) as u32;
+                    values.insert(lane, fp8::decode(code) * self.scale);
+                }
+            }
+            Memory::SharedWords(words) =>
+            {
+                #[unroll]
+                for lane in 0..N::value() {
+                    let byte = index * N::value() + lane;
+                    let code = words[byte / WORD].load() >> (byte % WORD * 8) as u32;
+                    values.insert(lane, fp8::decode(code) * self.scale);
+                }
+            }
+        }
+        values
+    }
+}

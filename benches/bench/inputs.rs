@@ -1,7 +1,9 @@
 //! Input sets that together outgrow the cache.
 
-use burn::tensor::{DType, Device, Tensor, TensorData};
-use fused_ops_reference::inputs::Logits;
+use anyhow::{Result, ensure};
+use burn::tensor::{DType, Device, Distribution, Tensor, TensorData};
+use fused_ops_reference::{inputs::Logits, layers::Expected};
+use fused_ops_workspace::tensors::format_of;
 use std::cell::OnceCell;
 
 const ROTATED_BYTES: usize = 128_000_000;
@@ -11,8 +13,20 @@ const DISTINCT_ROWS: usize = 256;
 /// The rows of a case that are compared with the reference.
 const CHECKED_ROWS: usize = 4;
 
+/// The dtype of the layer cases.
+pub const DTYPE: DType = DType::BF16;
+
 pub fn set_count(bytes: usize) -> usize {
     ROTATED_BYTES.div_ceil(bytes).min(MOST_SETS)
+}
+
+/// Sets of `bytes` each.
+pub fn sets_of<I>(bytes: usize, make: impl FnMut() -> I) -> Vec<I> {
+    std::iter::repeat_with(make).take(set_count(bytes)).collect()
+}
+
+pub fn random<const D: usize>(shape: [usize; D], device: &Device) -> Tensor<D> {
+    Tensor::random(shape, Distribution::Normal(0.0, 1.0), (device, DTYPE))
 }
 
 /// Rows of logits, made on first use.
@@ -61,10 +75,26 @@ impl LogitPool {
     }
 }
 
-/// The rows to check, read back.
-pub fn checked_rows(tensor: &Tensor<2>) -> Vec<Vec<f32>> {
-    let [rows, width] = tensor.dims();
-    let values: Vec<f32> =
-        tensor.clone().narrow(0, 0, rows.min(CHECKED_ROWS)).into_data().iter().collect();
-    values.chunks(width).map(<[f32]>::to_vec).collect()
+/// The first few rows, read back.
+pub fn checked_rows<const D: usize>(tensor: &Tensor<D>) -> Vec<Vec<f32>> {
+    let dims = tensor.dims();
+    let leading = if D == 1 {
+        tensor.clone()
+    } else {
+        tensor.clone().narrow(0, 0, dims[0].min(CHECKED_ROWS))
+    };
+    let values: Vec<f32> = leading.into_data().iter().collect();
+    values.chunks(dims[D - 1]).take(CHECKED_ROWS).map(<[f32]>::to_vec).collect()
+}
+
+pub fn check_rows<const D: usize>(
+    output: &Tensor<D>,
+    want: impl Iterator<Item = Vec<Expected>>,
+) -> Result<()> {
+    let (got, want) = (checked_rows(output).concat(), want.flatten().collect::<Vec<_>>());
+    ensure!(got.len() == want.len(), "{} values, not {}", got.len(), want.len());
+    for (got, want) in got.into_iter().zip(want) {
+        ensure!(want.admits(got, format_of(output.dtype())), "{got:e} is not {want:?}");
+    }
+    Ok(())
 }

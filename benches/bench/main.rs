@@ -2,9 +2,11 @@
 //! `benches/results/<gpu>.jsonl`. `docs/performance.md` gives the method.
 
 mod inputs;
+mod layers;
 mod limits;
 mod mask;
 mod recorder;
+mod rope;
 mod sample;
 mod softmax;
 mod timing;
@@ -18,7 +20,7 @@ use std::{path::PathBuf, process::ExitCode};
 /// Times the fused ops, checking each case's result first.
 #[derive(Parser)]
 struct Flags {
-    /// Time only the cases whose names contain one of these. Nothing is then written without --out
+    /// Time only the cases whose names contain one of these. The file's other cases are kept
     filters: Vec<String>,
     /// Where to write the results [default: benches/results/<gpu>.jsonl]
     #[arg(long)]
@@ -47,5 +49,7 @@ fn run(flags: Flags) -> Result<()> {
     softmax::run(&mut recorder)?;
     sample::run(&mut recorder)?;
     mask::run(&mut recorder)?;
+    layers::run(&mut recorder)?;
+    rope::run(&mut recorder)?;
     recorder.finish()
 }

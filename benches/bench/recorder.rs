@@ -1,13 +1,17 @@
 //! Picks the cases to run, and keeps their figures.
 
 use crate::Flags;
-use anyhow::{Context, Result};
-use burn::tensor::Device;
+use anyhow::{Context, Result, ensure};
+use burn::tensor::{DType, Device};
 use burn_fused_ops::Plan;
 use fused_ops_workspace::device::{Backend, Chosen};
 use serde::Serialize;
-use serde_json::json;
-use std::{collections::BTreeMap, path::PathBuf, process::Command};
+use serde_json::{Value, json};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// A line of results. Times are in microseconds.
 #[derive(Serialize)]
@@ -50,8 +54,10 @@ fn rounded(micros: f64) -> f64 {
 pub struct Recorder {
     pub device: Device,
     flags: Flags,
-    out: Option<PathBuf>,
-    lines: Vec<String>,
+    out: PathBuf,
+    commit: String,
+    header: Value,
+    cases: Vec<Value>,
 }
 
 impl Recorder {
@@ -74,8 +80,17 @@ impl Recorder {
         let file: Vec<&str> = words.filter(|word| !["", "NVIDIA", "AMD"].contains(word)).collect();
         let usual =
             PathBuf::from(format!("benches/results/{}.jsonl", file.join("-").to_lowercase()));
-        let out = flags.out.clone().or(flags.filters.is_empty().then_some(usual));
-        Ok(Self { device: chosen.device, flags, out, lines: vec![header.to_string()] })
+        let out = flags.out.clone().unwrap_or(usual);
+        let mut cases = Vec::new();
+        if !flags.filters.is_empty() && out.exists() {
+            cases = earlier_cases(&out, &header)
+                .with_context(|| format!("cannot add to {}", out.display()))?;
+        }
+        Ok(Self { device: chosen.device, flags, out, commit, header, cases })
+    }
+
+    pub fn wants_in(&self, case: &str, dtype: DType) -> bool {
+        self.wants(case) && self.device.supports_dtype(dtype)
     }
 
     pub fn wants(&self, case: &str) -> bool {
@@ -93,18 +108,49 @@ impl Recorder {
     }
 
     pub fn record(&mut self, case: &Case) -> Result<()> {
-        let line = serde_json::to_string(case)?;
-        println!("{line}");
-        self.lines.push(line);
+        println!("{}", serde_json::to_string(case)?);
+        let mut line = serde_json::to_value(case)?;
+        line["commit"] = self.commit.as_str().into();
+        match self.cases.iter_mut().find(|earlier| earlier["case"] == case.case) {
+            Some(earlier) => *earlier = line,
+            None => self.cases.push(line),
+        }
         self.device.memory_cleanup();
         Ok(())
     }
 
     pub fn finish(self) -> Result<()> {
-        let Some(out) = self.out else { return Ok(()) };
-        std::fs::write(&out, self.lines.join("\n") + "\n")
-            .with_context(|| format!("cannot write {}", out.display()))
+        let text: String =
+            [&self.header].into_iter().chain(&self.cases).map(|line| format!("{line}\n")).collect();
+        std::fs::write(&self.out, text)
+            .with_context(|| format!("cannot write {}", self.out.display()))
     }
+}
+
+/// The cases of a results file, each with the commit that it was timed at.
+fn earlier_cases(path: &Path, header: &Value) -> Result<Vec<Value>> {
+    let mut lines = std::fs::read_to_string(path)?
+        .lines()
+        .map(serde_json::from_str)
+        .collect::<Result<Vec<Value>, _>>()?
+        .into_iter();
+    let earlier = lines.next().unwrap_or_default();
+    for field in ["gpu", "compiler"] {
+        ensure!(
+            earlier[field] == header[field],
+            "its {field} is {}, not {}; pass another --out",
+            earlier[field],
+            header[field]
+        );
+    }
+    let stamp = |mut case: Value| {
+        case.as_object_mut()
+            .context("a line is not an object")?
+            .entry("commit")
+            .or_insert(earlier["commit"].clone());
+        Ok(case)
+    };
+    lines.map(stamp).collect()
 }
 
 fn checked_out_commit() -> Result<String> {

@@ -23,7 +23,7 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
 
 fn time_case(recorder: &mut Recorder, pool: &LogitPool, dtype: DType, rows: usize) -> Result<()> {
     let (name, device) = (pool.case("softmax", dtype, rows), &recorder.device.clone());
-    if !recorder.wants(&name) || !device.supports_dtype(dtype) {
+    if !recorder.wants_in(&name, dtype) {
         return Ok(());
     }
     let sets = pool.sets(rows, dtype, device);

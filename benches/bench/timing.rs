@@ -1,11 +1,13 @@
 //! The time of one call, in microseconds.
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::{Device, capture, read_sync};
+use burn::tensor::{DType, Device, Tensor, capture, read_sync};
 use std::time::Instant;
 
 const FEWEST_CALLS: usize = 8;
 const REPLAYS: usize = 11;
+/// 2 GB, which takes even the fastest card half a millisecond to write.
+const FILL: usize = 500_000_000;
 
 /// Captures a call on each input set as one graph, and takes the median of its replays on the
 /// device's clock. The outputs stay alive, so that they rotate through the cache too.
@@ -23,18 +25,29 @@ pub fn graph_time<I: Sync, O: Send>(
     );
     let replay = |_| {
         device.sync()?;
-        // The device works on these while the host opens the window, which takes Burn several
-        // hops between threads. Those would otherwise be timed.
-        for _ in 0..2 {
-            // SAFETY: as below.
-            unsafe { graph.replay() };
-        }
+        // Opening the window takes Burn several hops between threads. The device works on this
+        // fill meanwhile, so that they are not timed, and an untimed replay then refills the cache.
+        let _fill = Tensor::<1>::ones([FILL], (device, DType::F32));
+        device.flush()?;
+        // SAFETY: as below.
+        unsafe { graph.replay() };
         // SAFETY: the graph borrows its inputs and owns its outputs, and only this thread runs.
         let ((), window) = device.profile(|| _ = unsafe { graph.replay() })?;
         let ticks = read_sync(window.resolve()).context("the replay did no work")?;
         Ok(ticks.duration().as_secs_f64() * 1e6 / calls as f64)
     };
     (0..REPLAYS).map(replay).collect::<Result<_>>().map(median)
+}
+
+/// As [`graph_time`], for an op that takes its set and gives it back.
+pub fn graph_time_in_place<I: Send>(
+    device: &Device,
+    sets: Vec<I>,
+    mut op: impl FnMut(I) -> I + Send,
+) -> Result<f64> {
+    let turns: Vec<usize> = (0..sets.len()).collect();
+    let mut sets: Vec<Option<I>> = sets.into_iter().map(Some).collect();
+    graph_time(device, &turns, |&turn| sets[turn] = sets[turn].take().map(&mut op))
 }
 
 /// For ops that run on the host, and so cannot be captured.

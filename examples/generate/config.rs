@@ -1,7 +1,8 @@
 //! A Llama model's `config.json`.
 
 use crate::files::{ModelFiles, read_json};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use burn_fused_ops::{RopeScaling, nn::RopeConfig};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -55,11 +56,12 @@ impl Config {
             "RoPE needs an even head size, not {}",
             config.head_size()
         );
-        let rope = config.rope();
         ensure!(
-            rope.is_null() || rope["rope_type"] == "default",
-            "this example lacks the RoPE scaling {rope}"
+            config.rms_norm_eps >= 0.0 && config.rms_norm_eps.is_finite(),
+            "rms_norm_eps is {}",
+            config.rms_norm_eps
         );
+        config.rope(1)?;
         Ok(config)
     }
 
@@ -71,16 +73,29 @@ impl Config {
         self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
     }
 
-    pub fn rope_theta(&self) -> f64 {
-        self.rope()["rope_theta"].as_f64().or(self.rope_theta).unwrap_or(10_000.0)
+    pub fn rope(&self, positions: usize) -> Result<RopeConfig> {
+        let rope =
+            if self.rope_scaling.is_null() { &self.rope_parameters } else { &self.rope_scaling };
+        let number = |name: &str| {
+            rope[name].as_f64().with_context(|| format!("the RoPE scaling has no {name}"))
+        };
+        let scaling = match rope["rope_type"].as_str().or(rope["type"].as_str()) {
+            None | Some("default") => RopeScaling::None,
+            Some("linear") => RopeScaling::Linear(number("factor")?),
+            Some("llama3") => RopeScaling::Llama3 {
+                factor: number("factor")?,
+                low_freq_factor: number("low_freq_factor")?,
+                high_freq_factor: number("high_freq_factor")?,
+                original_positions: number("original_max_position_embeddings")? as usize,
+            },
+            Some(other) => bail!("this example lacks the RoPE scaling {other:?}"),
+        };
+        let theta = number("rope_theta").ok().or(self.rope_theta).unwrap_or(10_000.0);
+        Ok(RopeConfig::new(self.head_size(), positions).with_theta(theta).with_scaling(scaling))
     }
 
     pub fn ends_at(&self, token: u32) -> bool {
         self.eos_token_id == token
             || self.eos_token_id.as_array().is_some_and(|ids| ids.contains(&token.into()))
-    }
-
-    fn rope(&self) -> &Value {
-        if self.rope_scaling.is_null() { &self.rope_parameters } else { &self.rope_scaling }
     }
 }

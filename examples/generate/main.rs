@@ -77,7 +77,8 @@ fn run(flags: &Flags) -> Result<()> {
 
     let chosen = Chosen::open(flags.sampling.device)?;
     let device = &chosen.device;
-    let mut model = Llama::load(&config, &mut Weights { tensors, device })?;
+    let mut model =
+        Llama::load(&config, &mut Weights { tensors, device }, prompt.len() + max_tokens)?;
     eprintln!("device: {chosen}");
     if chosen.backend == Backend::Flex && flags.sampling.device.is_none() {
         eprintln!(

@@ -114,7 +114,7 @@ fn a_tracked_tensor_is_refused(device: &Device) {
     assert_panics("softmax: has no gradient", || fused_softmax(tracked()));
     assert_panics("top_k_top_p: has no gradient", || top_two(tracked()));
     assert_panics("Sampler: has no gradient", || seeded_tokens(tracked()));
-    assert_eq!(read(top_two(tracked().detach())), [[-INF, 4.0, 6.0]]);
+    assert_eq!(read(top_two(tracked().without_autodiff())), [[-INF, 4.0, 6.0]]);
 }
 
 fn zero_rows_give_empty_results(device: &Device) {

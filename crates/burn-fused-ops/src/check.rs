@@ -103,7 +103,7 @@ impl Op {
     pub fn untracked(self, name: &str, tracked: bool) {
         assert!(
             !tracked,
-            "{}: has no gradient, but autodiff tracks its {name}; call `detach` first",
+            "{}: has no gradient, but autodiff tracks its {name}; pass them `without_autodiff()`",
             self.0
         );
     }

@@ -107,6 +107,10 @@ fn ops_on_state_refuse_a_tracked_tensor(device: &Device) {
     assert_panics("KvCache: has no gradient", || {
         cache.write(tracked.clone(), tracked.clone(), slots.clone())
     });
-    cache.write(tracked.clone().detach(), tracked.clone().detach(), slots.clone());
+    cache.write(
+        tracked.clone().without_autodiff(),
+        tracked.clone().without_autodiff(),
+        slots.clone(),
+    );
     assert_eq!(read(cache.gather(slots).0), read(tracked));
 }

@@ -13,6 +13,9 @@ use std::{
     process::Command,
 };
 
+/// What `--ours-only` leaves out.
+const COMPARED: [&str; 2] = ["burn", "host"];
+
 /// A line of results. Times are in microseconds.
 #[derive(Serialize)]
 pub struct Case {
@@ -112,7 +115,15 @@ impl Recorder {
         let mut line = serde_json::to_value(case)?;
         line["commit"] = self.commit.as_str().into();
         match self.cases.iter_mut().find(|earlier| earlier["case"] == case.case) {
-            Some(earlier) => *earlier = line,
+            Some(earlier) => {
+                // Those left out of this run keep their figures.
+                for who in COMPARED {
+                    if self.flags.ours_only && !earlier[who].is_null() {
+                        line[who] = earlier[who].clone();
+                    }
+                }
+                *earlier = line;
+            }
             None => self.cases.push(line),
         }
         self.device.memory_cleanup();

@@ -3,6 +3,7 @@
 use super::*;
 use burn_fused_ops::{Downcast, Error, Fp8Buffer, KvCache, KvCacheConfig, downcast_fp8};
 use fused_ops_reference::fp8;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype(
@@ -12,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     suite.for_each_dtype("layers::kv::downcast_places_each_token", downcast_places_each_token);
     tests!(suite, Needs::Nothing;
         every_code_and_rounding_boundary_is_cast_right,
+        ties_are_found_under_any_scale,
         known_casts,
         zero_and_70001_tokens_work,
         a_cache_moves_between_threads,
@@ -80,15 +82,19 @@ fn downcast_places_each_token(device: &Device, dtype: DType) {
     }
 }
 
-/// The bytes of `values`, with either NaN as 0x7F.
 fn cast(values: &[f32], device: &Device) -> Vec<u8> {
+    scaled_cast(values, 1.0, device)
+}
+
+/// The bytes of `values`, with either NaN as 0x7F.
+fn scaled_cast(values: &[f32], scale: f32, device: &Device) -> Vec<u8> {
     let heads = shaped(values.to_vec(), [1, 1, values.len()], DType::F32, device);
     let mut buffers = [(); 2].map(|()| Fp8Buffer::zeros([1, values.len()], device).unwrap());
     downcast_fp8(
         [heads.clone(), heads],
         buffers.each_mut(),
         i32s(&[0], device),
-        Downcast::new(1.0, 1.0).unwrap(),
+        Downcast::new(1.0, scale).unwrap(),
     );
     buffers[1]
         .to_bytes()
@@ -129,6 +135,21 @@ fn every_code_and_rounding_boundary_is_cast_right(device: &Device) {
             got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan()),
             "{got} is not {want}"
         );
+    }
+}
+
+fn ties_are_found_under_any_scale(device: &Device) {
+    let rng = &mut StdRng::seed_from_u64(1);
+    let random = (0..20).map(|_| 2f32.powf(rng.random_range(-50.0..50.0)));
+    for scale in [3.0, 0.1, 1f32.next_down(), 1e-18, 1e18].into_iter().chain(random) {
+        let midpoints =
+            (0..126).map(|code| ((fp8::decode(code) + fp8::decode(code + 1)) / 2.0) as f32 * scale);
+        let near =
+            midpoints.flat_map(|middle| [middle.next_down(), middle, middle.next_up(), -middle]);
+        let values: Vec<f32> = near.chain([448.0 * scale, 470.0 * scale, f32::MAX, -INF]).collect();
+        let want: Vec<u8> =
+            values.iter().map(|value| fp8::encode((value / scale).into())).collect();
+        assert_eq!(scaled_cast(&values, scale, device), want, "scale {scale:e}");
     }
 }
 

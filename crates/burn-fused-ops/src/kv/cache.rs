@@ -78,7 +78,7 @@ impl KvCache {
     /// A cache of zeros.
     ///
     /// # Errors
-    /// If a size is 0 or too large, a scale is not positive, or the device lacks the dtype.
+    /// If a size is 0 or too large, a scale is not from 1e-18 to 1e18, or the device lacks the dtype.
     pub fn new(config: KvCacheConfig, device: &Device) -> Result<Self, Error> {
         let KvCacheConfig { pages, page_size, kv_heads, head_size, dtype, fp8_scales } = config;
         let dims = [

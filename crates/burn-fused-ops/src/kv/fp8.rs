@@ -63,7 +63,7 @@ impl Downcast {
     /// Stores `key / key_scale` and `value / value_scale`.
     ///
     /// # Errors
-    /// If a scale is not a positive, finite number.
+    /// If a scale is not from 1e-18 to 1e18.
     pub fn new(key_scale: f32, value_scale: f32) -> Result<Self, Error> {
         require_scales([key_scale, value_scale])?;
         Ok(Self { mult: 1, offset: 0, scales: [key_scale, value_scale] })

@@ -86,8 +86,6 @@ pub(super) fn require_elements(
 
 pub(super) fn require_scales([key_scale, value_scale]: [f32; 2]) -> Result<(), Error> {
     [("key_scale", key_scale), ("value_scale", value_scale)].into_iter().try_for_each(
-        |(name, scale)| {
-            require(scale.is_normal() && scale > 0.0, name, "a finite number above 0", scale)
-        },
+        |(name, scale)| require((1e-18..=1e18).contains(&scale), name, "1e-18 to 1e18", scale),
     )
 }

@@ -63,8 +63,12 @@ pub fn rms_norm<F: Float, W: Float, N: Size>(
     let mut squares = 0.0f32;
     #[unroll]
     for turn in 0..held {
-        squares +=
-            select(unit + turn * units < extent.vectors, sum_of_squares::<N>(values[turn]), 0.0);
+        let vector = unit + turn * units;
+        squares += select(vector < extent.vectors, sum_of_squares::<N>(values[turn]), 0.0);
+        // Now, so that this store overlaps the reduction.
+        if writes && vector < extent.vectors {
+            store_sum::<F, N>(residual, place, vector, values[turn]);
+        }
     }
     if comptime![extent.overflows] {
         for vector in range_stepped(unit + held * units, extent.vectors, units.runtime()) {
@@ -84,7 +88,6 @@ pub fn rms_norm<F: Float, W: Float, N: Size>(
         for turn in 0..held {
             let vector = unit + turn * units;
             if vector < extent.vectors {
-                store_sum::<F, N>(residual, place, vector, values[turn]);
                 output.store(place, vector, values[turn] * factor * gains[turn]);
             }
         }

@@ -4,29 +4,64 @@
 use super::weight::{INFINITY_BITS, NAN_BITS, SIGN_BIT, from_bits};
 use cubecl::prelude::*;
 
-const LARGEST_BITS: u32 = 448f32.to_bits();
+const LARGEST: f32 = 448.0;
 /// The f32 exponent field of 2^-6, the smallest normal value.
 const SMALLEST_EXPONENT: u32 = 127 - 6;
 /// The mantissa bits that f32 has and e4m3 lacks.
 const DROPPED_BITS: u32 = 20;
 const NAN_CODE: u32 = 0x7F;
 
-/// Rounds once to nearest-even, saturates at 448, and keeps NaN.
+/// A store's scale: it holds `x / scale`.
+#[derive(CubeLaunch, CubeType)]
+pub struct Codec {
+    scale: f32,
+    reciprocal: f32,
+    /// The bits of the magnitude from which `x` saturates.
+    limit: u32,
+}
+
+impl Codec {
+    /// `scale` is from 1e-18 to 1e18, so that no step of the division overflows or underflows.
+    pub fn arg(scale: f32) -> CodecLaunch {
+        CodecLaunch::new(scale, 1.0 / scale, (LARGEST * scale).to_bits())
+    }
+}
+
 #[cube]
-pub fn encode(value: f32) -> u32 {
-    let bits = u32::reinterpret(value);
-    let magnitude = min(bits & !SIGN_BIT, LARGEST_BITS);
-    let exponent = max(magnitude >> 23, SMALLEST_EXPONENT);
-    // A float whose last place is one step of the code. Adding the magnitude to it does the
-    // rounding, and its own low bits supply the code's exponent.
-    let adder = exponent * ((1u32 << 23) + 8) + ((DROPPED_BITS << 23) - SMALLEST_EXPONENT * 8);
-    let code = u32::reinterpret(from_bits(adder) + from_bits(magnitude)) & 0x7F;
-    select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, code) | ((bits >> 24) & 0x80)
+impl Codec {
+    /// Rounds the f32 quotient once to nearest-even, saturates at 448, and keeps NaN.
+    pub fn encode(&self, value: f32) -> u32 {
+        let bits = u32::reinterpret(value);
+        let magnitude = self.divide(from_bits(min(bits & !SIGN_BIT, self.limit)));
+        let exponent = max(u32::reinterpret(magnitude) >> 23, SMALLEST_EXPONENT);
+        // A float whose last place is one step of the code. Adding the magnitude to it does the
+        // rounding, and its own low bits supply the code's exponent.
+        let adder = exponent * ((1u32 << 23) + 8) + ((DROPPED_BITS << 23) - SMALLEST_EXPONENT * 8);
+        let code = u32::reinterpret(from_bits(adder) + magnitude);
+        (select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, code) & 0x7F) | ((bits >> 24) & 0x80)
+    }
+
+    pub fn decode(&self, code: u32) -> f32 {
+        decode(code) * self.scale
+    }
+
+    /// A division's own test for its slow path would bound the kernel. One correction of a product
+    /// rounds as division does, but needs a truly fused `fma`, which shader languages do not
+    /// promise. Their runtimes are those that do not know the device's processors.
+    fn divide(&self, magnitude: f32) -> f32 {
+        let hardware = comptime::hardware_properties();
+        if comptime![hardware.num_streaming_multiprocessors.or(hardware.num_cpu_cores).is_some()] {
+            let estimate = magnitude * self.reciprocal;
+            fma(fma(-estimate, self.scale, magnitude), self.reciprocal, estimate)
+        } else {
+            magnitude / self.scale
+        }
+    }
 }
 
 /// The value of the low byte of `code`.
 #[cube]
-pub fn decode(code: u32) -> f32 {
+fn decode(code: u32) -> f32 {
     let magnitude = code & 0x7F;
     let normal = (magnitude << DROPPED_BITS) + ((SMALLEST_EXPONENT - 1) << 23);
     let finite = select(magnitude < 8, u32::reinterpret(magnitude as f32 / 512.0), normal);

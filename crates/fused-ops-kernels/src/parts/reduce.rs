@@ -6,6 +6,9 @@
 use crate::Team;
 use cubecl::prelude::*;
 
+/// Reading this many results outright is quicker than a second round of plane steps.
+const FEW_PLANES: u32 = 16;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Fold {
     Sum,
@@ -49,15 +52,23 @@ impl<T: Numeric> Reducer<T> {
                 self.planes[(UNIT_POS / lanes) as usize] = total;
             }
             sync_cube();
-            total = select(comptime![fold == Fold::Sum].runtime(), T::from_int(0), total);
-            #[unroll(planes / lanes <= 4)]
-            for round in 0..comptime![planes.div_ceil(lanes)] {
-                let plane = round * lanes + lane;
-                if plane < planes {
+            if comptime![planes <= FEW_PLANES] {
+                total = self.planes[0];
+                #[unroll]
+                for plane in 1..planes {
                     total = combine::<T>(total, self.planes[plane as usize], fold);
                 }
+            } else {
+                total = select(comptime![fold == Fold::Sum].runtime(), T::from_int(0), total);
+                #[unroll(planes / lanes <= 4)]
+                for round in 0..comptime![planes.div_ceil(lanes)] {
+                    let plane = round * lanes + lane;
+                    if plane < planes {
+                        total = combine::<T>(total, self.planes[plane as usize], fold);
+                    }
+                }
+                total = fold_plane::<T>(total, lanes, fold);
             }
-            total = fold_plane::<T>(total, lanes, fold);
             sync_cube();
         }
         total

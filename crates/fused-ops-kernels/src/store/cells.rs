@@ -1,5 +1,5 @@
 use crate::{
-    parts::{fp8, narrow::narrow},
+    parts::{fp8::Codec, narrow::narrow},
     rows::whole_buffer,
 };
 use cubecl::{prelude::*, server::Handle};
@@ -47,7 +47,7 @@ impl Store {
             Some(_) if vector >= WORD => MemoryArgs::Words(words()),
             Some(_) => MemoryArgs::SharedWords(words()),
         };
-        CellsLaunch::new(memory, self.fp8_scale.unwrap_or(1.0))
+        CellsLaunch::new(memory, Codec::arg(self.fp8_scale.unwrap_or(1.0)))
     }
 }
 
@@ -64,13 +64,12 @@ pub(crate) enum Memory<F: Float, N: Size, W: Size> {
 #[derive(CubeLaunch, CubeType)]
 pub(crate) struct Cells<F: Float, N: Size, W: Size> {
     memory: Memory<F, N, W>,
-    scale: f32,
+    codec: Codec,
 }
 
 #[cube]
 impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
     pub fn write(&mut self, index: usize, values: Vector<f32, N>) {
-        let scale = self.scale;
         #[comptime]
         match &mut self.memory {
             Memory::Native(vectors) => vectors[index] = narrow::<F, N>(values),
@@ -81,7 +80,7 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
                     let mut codes = 0u32;
                     #[unroll]
                     for byte in 0..WORD {
-                        codes |= fp8::encode(values.extract(word * WORD + byte) / scale)
+                        codes |= self.codec.encode(values.extract(word * WORD + byte))
                             << (byte * 8) as u32;
                     }
                     words.insert(word, codes);
@@ -95,7 +94,7 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
                     let byte = index * N::value() + lane;
                     let shift = (byte % WORD * 8) as u32;
                     words[byte / WORD].fetch_and(!(0xFFu32 << shift));
-                    words[byte / WORD].fetch_or(fp8::encode(values.extract(lane) / scale) << shift);
+                    words[byte / WORD].fetch_or(self.codec.encode(values.extract(lane)) << shift);
                 }
             }
         }
@@ -111,7 +110,7 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
                 #[unroll]
                 for lane in 0..N::value() {
                     let code = words.extract(lane / WORD) >> (lane % WORD * 8) as u32;
-                    values.insert(lane, fp8::decode(code) * self.scale);
+                    values.insert(lane, self.codec.decode(code));
                 }
             }
             Memory::SharedWords(words) =>
@@ -120,7 +119,7 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
                 for lane in 0..N::value() {
                     let byte = index * N::value() + lane;
                     let code = words[byte / WORD].load() >> (byte % WORD * 8) as u32;
-                    values.insert(lane, fp8::decode(code) * self.scale);
+                    values.insert(lane, self.codec.decode(code));
                 }
             }
         }

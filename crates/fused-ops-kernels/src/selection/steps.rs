@@ -8,6 +8,8 @@ use cubecl::prelude::*;
 
 /// The keys by which rounding usually moves the edge of a bin, at most.
 const MARGIN: u32 = 128;
+/// The runs in half a chunk.
+const HALF: usize = RUNS / 2;
 
 /// Steps of value from a row's peak down to its floor. They shorten with depth, as tokens crowd
 /// there. The last bin takes all the rest.
@@ -81,13 +83,17 @@ pub fn fill_histogram<F: Float, N: Size>(
     let steps = Steps::new(row, verdict.peak, floor, comptime![batch.build.bins]);
     let infinite = u32::reinterpret(scale.peak) == INFINITY_BITS;
     let lowest = value_of(floor);
-    for chunk in range_stepped(row_unit(), row.chunks, CUBE_COUNT_X * CUBE_DIM) {
+    // Half a chunk at a time, which spreads the row more evenly over the units.
+    for half in range_stepped(row_unit(), 2 * row.chunks, CUBE_COUNT_X * CUBE_DIM) {
+        let is_second = half >= row.chunks;
+        let chunk = half - select(is_second, row.chunks, 0);
+        let first_run = select(is_second, HALF as u32, 0);
         // This pass is bound by its instructions, so the usual row gets a loop with nothing to
         // spare: no counts, which only top-k needs, and no test for infinity.
         if row.top_k == 0 && !infinite {
-            let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+            let tokens = batch.scanned_runs(row, chunk, first_run, HALF);
             #[unroll]
-            for place in 0..CHUNK {
+            for place in 0..HALF * RUN {
                 let value = from_bits(tokens.bits[place]);
                 if value >= lowest {
                     let depth = scale.peak - value;
@@ -97,17 +103,14 @@ pub fn fill_histogram<F: Float, N: Size>(
             }
         } else if batch.chunk_peak(row, chunk) >= floor {
             let mut run = Run::new();
-            for at in 0..RUNS as u32 {
+            for at in first_run..first_run + HALF as u32 {
                 let tokens = batch.scanned_runs(row, chunk, at, 1usize);
                 #[unroll]
                 for place in 0..RUN {
                     let key = key_of(tokens.bits[place]);
                     if key >= floor {
-                        histogram.add_token(
-                            &mut run,
-                            steps.bin(depth(value_of(key), scale.peak)),
-                            scale.mass(key),
-                        );
+                        let bin = steps.bin(depth(value_of(key), scale.peak));
+                        histogram.add_token(&mut run, bin, scale.mass(key));
                     }
                 }
             }

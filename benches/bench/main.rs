@@ -50,6 +50,5 @@ fn run(flags: Flags) -> Result<()> {
     sample::run(&mut recorder)?;
     mask::run(&mut recorder)?;
     layers::run(&mut recorder)?;
-    rope::run(&mut recorder)?;
-    recorder.finish()
+    rope::run(&mut recorder)
 }

@@ -127,10 +127,11 @@ impl Recorder {
             None => self.cases.push(line),
         }
         self.device.memory_cleanup();
-        Ok(())
+        self.save()
     }
 
-    pub fn finish(self) -> Result<()> {
+    /// After every case, so that an interrupted run keeps what it has timed.
+    fn save(&self) -> Result<()> {
         let text: String =
             [&self.header].into_iter().chain(&self.cases).map(|line| format!("{line}\n")).collect();
         std::fs::write(&self.out, text)

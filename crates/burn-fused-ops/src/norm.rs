@@ -1,6 +1,5 @@
 use crate::{FusedOps, Plan, check::Op, ops::MaybeFloat, plan::hardware, setters::setters};
 use burn::{backend::Dispatch, tensor::Tensor};
-use fused_ops_kernels::Rms;
 
 pub(crate) const NORM: Op = Op("rms_norm");
 
@@ -29,8 +28,9 @@ impl NormOptions {
 
     setters!(with_gemma: gemma = bool, with_plan: plan = Plan);
 
-    pub(crate) fn rms(&self) -> Rms {
-        Rms { epsilon: self.epsilon, gemma: self.gemma }
+    #[cfg(feature = "kernels")]
+    pub(crate) fn rms(&self) -> fused_ops_kernels::Rms {
+        fused_ops_kernels::Rms { epsilon: self.epsilon, gemma: self.gemma }
     }
 
     #[track_caller]

@@ -6,6 +6,9 @@ use std::fmt;
 const MAX_PARTS: usize = 8;
 /// A part of a row is worth a cube only with this many tokens.
 const MIN_PART_TOKENS: usize = 16_384;
+/// The scratch allows a row one histogram for this many tokens, and the batch a few more.
+const TOKENS_PER_HISTOGRAM: usize = 32_768;
+const SPARE_HISTOGRAMS: usize = 64;
 
 /// How the mask or the sampler is laid over the device. It changes speed, never a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,11 +74,12 @@ impl SelectionPlan {
         let idle = hardware.processors as usize / rows.max(1);
         // Two half-size cubes share a processor, so a large batch still takes one wave.
         let units = if idle > 0 { 1024 } else { 512 };
+        let affordable = vocab / TOKENS_PER_HISTOGRAM + SPARE_HISTOGRAMS / rows.max(1);
         Self {
             team: team.unwrap_or_else(|| hardware.team_near(useful.min(units))),
             search_team: team.unwrap_or_else(|| hardware.team_near(useful)),
             pass_units: hardware.team_near(useful.min(128)).units,
-            parts: idle.min(vocab / MIN_PART_TOKENS).clamp(1, MAX_PARTS) as u32,
+            parts: idle.min(affordable).min(vocab / MIN_PART_TOKENS).clamp(1, MAX_PARTS) as u32,
         }
     }
 }

@@ -27,6 +27,7 @@ pub mod nn;
 mod activation;
 mod check;
 mod error;
+mod from_host;
 mod host;
 mod kv;
 mod mask;

@@ -1,7 +1,10 @@
 //! Settings with a value for each row, held on the device so that a captured graph follows them.
 
-use crate::error::{Error, require_temperature, require_top_p};
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use crate::{
+    error::{Error, require_temperature, require_top_p},
+    from_host::floats,
+};
+use burn::tensor::{DType, Device, Int, Tensor};
 
 /// A temperature for each row, or one for all rows.
 ///
@@ -23,7 +26,7 @@ impl Temperature {
     /// If a value is negative, infinite or NaN.
     pub fn new(values: &[f32], device: &Device) -> Result<Self, Error> {
         values.iter().copied().try_for_each(require_temperature)?;
-        Ok(Self(upload(values, device)))
+        Ok(Self(floats(values.to_vec(), [values.len()], device)))
     }
 }
 
@@ -53,7 +56,7 @@ impl TopP {
     /// If a value is negative or NaN.
     pub fn new(values: &[f32], device: &Device) -> Result<Self, Error> {
         values.iter().copied().try_for_each(require_top_p)?;
-        Ok(Self(upload(values, device)))
+        Ok(Self(floats(values.to_vec(), [values.len()], device)))
     }
 }
 
@@ -61,10 +64,6 @@ impl From<Tensor<1>> for TopP {
     fn from(values: Tensor<1>) -> Self {
         Self(to_f32(values))
     }
-}
-
-fn upload(values: &[f32], device: &Device) -> Tensor<1> {
-    Tensor::from_data(TensorData::new(values.to_vec(), [values.len()]), (device, DType::F32))
 }
 
 fn to_f32(values: Tensor<1>) -> Tensor<1> {

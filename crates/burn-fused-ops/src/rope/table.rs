@@ -3,9 +3,10 @@
 use super::Rope;
 use crate::{
     error::{Error, require},
+    from_host::floats,
     setters::setters,
 };
-use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn::tensor::Device;
 use std::f64::consts::TAU;
 
 /// 1 GiB of f32.
@@ -134,8 +135,8 @@ impl RopeConfig {
                 );
             }
         }
-        let table = TensorData::new(table, [self.max_positions, self.rotary_dim]);
-        Ok(Rope::from_table(Tensor::from_data(table, (device, DType::F32)), self.interleaved))
+        let table = floats(table, [self.max_positions, self.rotary_dim], device);
+        Ok(Rope::from_table(table, self.interleaved))
     }
 
     fn frequency(&self, pair: f64) -> f64 {

@@ -2,7 +2,7 @@
 
 use super::SamplerConfig;
 use crate::{check::Op, per_row::to_i32, setters::setters};
-use burn::tensor::{DType, Device, Int, Shape, Tensor, TensorData};
+use burn::tensor::{DType, Device, Int, Shape, Tensor};
 
 pub(super) const SAMPLER: Op = Op("Sampler");
 
@@ -137,20 +137,4 @@ impl Sampled {
         });
         Self { tokens: self.tokens.autodiff(), flagged: self.flagged.autodiff(), logprobs }
     }
-}
-
-pub(super) fn ints<const D: usize>(
-    values: Vec<i32>,
-    shape: [usize; D],
-    device: &Device,
-) -> Tensor<D, Int> {
-    Tensor::from_data(TensorData::new(values, shape), (device, DType::I32))
-}
-
-pub(super) fn floats<const D: usize>(
-    values: Vec<f32>,
-    shape: [usize; D],
-    device: &Device,
-) -> Tensor<D> {
-    Tensor::from_data(TensorData::new(values, shape), (device, DType::F32))
 }

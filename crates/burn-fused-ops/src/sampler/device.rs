@@ -2,10 +2,10 @@
 
 use super::{
     Batch, Distribution, Logprobs, Sampled, SamplerConfig,
-    batch::{SAMPLER, ints},
+    batch::SAMPLER,
     ops::{Inputs, Reported, SamplerOps},
 };
-use crate::{Error, ops::MaybeInt, state::State};
+use crate::{Error, from_host::ints, ops::MaybeInt, state::State};
 use burn::{
     backend::Dispatch,
     tensor::{Device, Int, Tensor},

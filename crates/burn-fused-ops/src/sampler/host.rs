@@ -1,10 +1,10 @@
 //! The sampler on the host.
 
-use super::{
-    Batch, Distribution, LogprobSource, Logprobs, Sampled, SamplerConfig,
-    batch::{SAMPLER, floats, ints},
+use super::{Batch, Distribution, LogprobSource, Logprobs, Sampled, SamplerConfig, batch::SAMPLER};
+use crate::{
+    from_host::{floats, ints},
+    host::{Kept, Truncation},
 };
-use crate::host::{Kept, Truncation};
 use burn::tensor::Device;
 use fused_ops_kernels::sampler::{Progress, Settings, random_bits};
 use std::collections::{HashMap, HashSet};

@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Tensor, TensorData};
-use burn_fused_ops::{Sampler, SamplerConfig};
+use burn_fused_ops::{Checkpoint, Sampler, SamplerConfig};
 use clap::Parser;
 use fused_ops_workspace::{
     cli::{SamplingFlags, exit},
     device::Chosen,
-    tensors::TensorFiles,
 };
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
@@ -38,7 +37,7 @@ fn main() -> ExitCode {
 fn run(flags: &Flags) -> Result<()> {
     let request = flags.sampling.request();
     request.validate()?;
-    let logits = TensorFiles::default().read(&flags.file)?.take("logits")?;
+    let logits = Checkpoint::open(&flags.file)?.floats("logits")?;
     let vocab = *logits.shape().last().context("`logits` is a scalar, not rows of logits")?;
     ensure!(vocab > 0, "`logits` has no columns");
     let logits: Vec<f32> = logits.iter().collect();

@@ -2,4 +2,5 @@
 
 pub mod cli;
 pub mod device;
+pub mod gemm;
 pub mod tensors;

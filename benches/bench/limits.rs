@@ -1,7 +1,7 @@
 //! What the device allows, timed by the same method as the ops.
 
 use crate::{
-    inputs::set_count,
+    inputs::sets_of,
     recorder::{Case, Recorder},
     timing::graph_time,
 };
@@ -12,9 +12,8 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
     let device = &recorder.device.clone();
     for (name, len) in [("empty launch", 1), ("copy 1 GB", 250_000_000)] {
         if recorder.wants(name) {
-            let random =
-                |_| Tensor::<1>::random([len], Distribution::Default, (device, DType::F32));
-            let sets: Vec<_> = (0..set_count(len * 4)).map(random).collect();
+            let random = || Tensor::<1>::random([len], Distribution::Default, (device, DType::F32));
+            let sets = sets_of(len * 4, random);
             recorder.record(&Case::new(name.into(), graph_time(device, &sets, copy)?, len * 8))?;
         }
     }

@@ -1,10 +1,12 @@
 //! Times every op on the device that `FUSED_OPS_DEVICE` names, and writes
 //! `benches/results/<gpu>.jsonl`. `docs/performance.md` gives the method.
 
+mod gemm;
 mod inputs;
 mod layers;
 mod limits;
 mod mask;
+mod quantize;
 mod recorder;
 mod rope;
 mod sample;
@@ -50,5 +52,8 @@ fn run(flags: Flags) -> Result<()> {
     sample::run(&mut recorder)?;
     mask::run(&mut recorder)?;
     layers::run(&mut recorder)?;
-    rope::run(&mut recorder)
+    rope::run(&mut recorder)?;
+    quantize::run(&mut recorder)?;
+    gemm::run(&mut recorder)?;
+    recorder.finish()
 }

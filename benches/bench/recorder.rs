@@ -61,6 +61,8 @@ pub struct Recorder {
     commit: String,
     header: Value,
     cases: Vec<Value>,
+    /// The names of those that this run has timed.
+    timed: Vec<String>,
 }
 
 impl Recorder {
@@ -85,11 +87,11 @@ impl Recorder {
             PathBuf::from(format!("benches/results/{}.jsonl", file.join("-").to_lowercase()));
         let out = flags.out.clone().unwrap_or(usual);
         let mut cases = Vec::new();
-        if !flags.filters.is_empty() && out.exists() {
+        if out.exists() {
             cases = earlier_cases(&out, &header)
                 .with_context(|| format!("cannot add to {}", out.display()))?;
         }
-        Ok(Self { device: chosen.device, flags, out, commit, header, cases })
+        Ok(Self { device: chosen.device, flags, out, commit, header, cases, timed: Vec::new() })
     }
 
     pub fn wants_in(&self, case: &str, dtype: DType) -> bool {
@@ -116,17 +118,28 @@ impl Recorder {
         line["commit"] = self.commit.as_str().into();
         match self.cases.iter_mut().find(|earlier| earlier["case"] == case.case) {
             Some(earlier) => {
-                // Those left out of this run keep their figures.
+                // Those left out of this run keep their figures, and the commit that they are of.
                 for who in COMPARED {
                     if self.flags.ours_only && !earlier[who].is_null() {
                         line[who] = earlier[who].clone();
+                        let commit = earlier.get("compared_at").unwrap_or(&earlier["commit"]);
+                        line["compared_at"] = commit.clone();
                     }
                 }
                 *earlier = line;
             }
             None => self.cases.push(line),
         }
+        self.timed.push(case.case.clone());
         self.device.memory_cleanup();
+        self.save()
+    }
+
+    /// A run of every case drops those that the benchmark no longer has.
+    pub fn finish(mut self) -> Result<()> {
+        if self.flags.filters.is_empty() {
+            self.cases.retain(|line| self.timed.iter().any(|name| line["case"] == *name));
+        }
         self.save()
     }
 

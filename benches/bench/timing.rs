@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device, Tensor, capture, read_sync};
-use std::time::Instant;
+use std::{sync::Mutex, time::Instant};
 
 const FEWEST_CALLS: usize = 8;
 const REPLAYS: usize = 11;
@@ -14,16 +14,31 @@ const FILL: usize = 500_000_000;
 pub fn graph_time<I: Sync, O: Send>(
     device: &Device,
     sets: &[I],
-    mut op: impl FnMut(&I) -> O + Send,
+    op: impl FnMut(&I) -> O + Send,
 ) -> Result<f64> {
-    let calls = FEWEST_CALLS.next_multiple_of(sets.len());
-    let mut graph =
-        capture(device, || sets.iter().cycle().take(calls).map(&mut op).collect::<Vec<O>>());
+    alternate_times(device, [sets], op).map(|[time]| time)
+}
+
+/// [`graph_time`] of each group of sets. Their replays take turns, so that they meet the same clocks.
+pub fn alternate_times<const N: usize, I: Sync, O: Send>(
+    device: &Device,
+    groups: [&[I]; N],
+    op: impl FnMut(&I) -> O + Send,
+) -> Result<[f64; N]> {
+    let op = &Mutex::new(op);
+    let mut graphs = groups.map(|sets| {
+        let calls = FEWEST_CALLS.next_multiple_of(sets.len());
+        let call = move |set: &I| op.lock().expect("no call has panicked")(set);
+        let graph =
+            capture(device, move || sets.iter().cycle().take(calls).map(call).collect::<Vec<O>>());
+        (graph, calls, Vec::new())
+    });
     ensure!(
-        graph.is_hardware(),
+        graphs.iter().all(|(graph, ..)| graph.is_hardware()),
         "this device did not capture a graph, so the host would be timed too"
     );
-    let replay = |_| {
+    for turn in 0..REPLAYS * N {
+        let (graph, calls, times) = &mut graphs[turn % N];
         device.sync()?;
         // Opening the window takes Burn several hops between threads. The device works on this
         // fill meanwhile, so that they are not timed, and an untimed replay then refills the cache.
@@ -34,9 +49,9 @@ pub fn graph_time<I: Sync, O: Send>(
         // SAFETY: the graph borrows its inputs and owns its outputs, and only this thread runs.
         let ((), window) = device.profile(|| _ = unsafe { graph.replay() })?;
         let ticks = read_sync(window.resolve()).context("the replay did no work")?;
-        Ok(ticks.duration().as_secs_f64() * 1e6 / calls as f64)
-    };
-    (0..REPLAYS).map(replay).collect::<Result<_>>().map(median)
+        times.push(ticks.duration().as_secs_f64() * 1e6 / *calls as f64);
+    }
+    Ok(graphs.map(|(.., times)| median(times)))
 }
 
 /// As [`graph_time`], for an op that takes its set and gives it back.

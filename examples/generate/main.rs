@@ -3,7 +3,9 @@
 mod chat;
 mod config;
 mod files;
+mod linear;
 mod model;
+mod perplexity;
 mod weights;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -18,7 +20,7 @@ use fused_ops_workspace::{
     device::{Backend, Chosen},
 };
 use model::Llama;
-use std::{io::Write, process::ExitCode, time::Instant};
+use std::{io::Write, path::PathBuf, process::ExitCode, time::Instant};
 use weights::Weights;
 
 /// Streams a Llama model's answer to stdout.
@@ -42,6 +44,12 @@ struct Flags {
     /// Where tokens are drawn
     #[arg(long, default_value = "device")]
     sampler: Placement,
+    /// Quantise the layers' projections to FP8 at load. Those that are FP8 already run so anyway
+    #[arg(long)]
+    fp8: bool,
+    /// Instead of answering, print the model's perplexity on this UTF-8 text
+    #[arg(long, value_name = "FILE")]
+    perplexity: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -61,7 +69,10 @@ fn run(flags: &Flags) -> Result<()> {
     let config = Config::read(&files)?;
     let chat = Chat::read(&files)?;
 
-    let prompt = chat.encode(&flags.prompt)?;
+    let prompt = match &flags.perplexity {
+        Some(text) => perplexity::tokens(text, &chat)?,
+        None => chat.encode(&flags.prompt)?,
+    };
     let (context, vocab) = (config.max_position_embeddings, config.vocab_size);
     ensure!(
         prompt.len() < context,
@@ -73,17 +84,25 @@ fn run(flags: &Flags) -> Result<()> {
         "the tokenizer has more than the model's {vocab} tokens"
     );
     let max_tokens = flags.max_tokens.min(context - prompt.len());
-    let tensors = weights::read(&files)?;
+    let checkpoint = weights::open(&files)?;
 
     let chosen = Chosen::open(flags.sampling.device)?;
     let device = &chosen.device;
-    let mut model =
-        Llama::load(&config, &mut Weights { tensors, device }, prompt.len() + max_tokens)?;
+    let weights = Weights { checkpoint, device, fp8: flags.fp8 };
+    let mut model = Llama::load(&config, &weights, prompt.len() + max_tokens)?;
     eprintln!("device: {chosen}");
     if chosen.backend == Backend::Flex && flags.sampling.device.is_none() {
         eprintln!(
             "no GPU was found: for one, build with `--features cuda` (NVIDIA) or `--features rocm` (AMD)"
         );
+    }
+    if flags.perplexity.is_some() {
+        let perplexity = perplexity::measure(&mut model, &prompt, device)?;
+        return Ok(writeln!(
+            std::io::stdout(),
+            "perplexity {perplexity:.3} over {} tokens",
+            prompt.len()
+        )?);
     }
     let stages = SamplerConfig::new(vocab, 1).with_history(prompt.len() + max_tokens);
     let mut sampler = Sampler::new(stages.with_on_host(flags.sampler == Placement::Host), device)?;
@@ -97,7 +116,7 @@ fn run(flags: &Flags) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     let mut times = vec![Instant::now()];
     for _ in 0..max_tokens {
-        let sampled = sampler.sample(model.forward(input));
+        let sampled = sampler.sample(model.forward(input, 1));
         input = sampled.tokens.clone();
         let read: Vec<u32> =
             Tensor::cat(vec![sampled.tokens, sampled.flagged], 0).try_into_vec_as()?;

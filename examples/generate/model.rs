@@ -1,10 +1,18 @@
 //! Llama, for one sequence.
 
-use crate::{config::Config, weights::Weights};
+use crate::{
+    config::Config,
+    linear::{Linear, Stream},
+    weights::Weights,
+};
 use anyhow::Result;
-use burn::tensor::{Bool, DType, Int, Tensor, activation};
+use burn::{
+    module::Param,
+    tensor::{Bool, DType, Int, Tensor, activation},
+};
 use burn_fused_ops::{
-    KvCache, KvCacheConfig, PackedQkv, add_rms_norm, nn::Rope, rms_norm, silu_and_mul,
+    KvCache, KvCacheConfig, PackedQkv,
+    nn::{RmsNorm, Rope},
 };
 
 const PAGE_SIZE: usize = 16;
@@ -12,9 +20,7 @@ const PAGE_SIZE: usize = 16;
 pub struct Llama {
     embedding: Tensor<2>,
     layers: Vec<Layer>,
-    /// Each block's input norm in turn, and then the final one.
-    norms: Vec<Tensor<1>>,
-    epsilon: f32,
+    norm: RmsNorm,
     head: Linear,
     rope: Rope,
     /// The tokens that the layers have cached.
@@ -22,17 +28,16 @@ pub struct Llama {
 }
 
 struct Layer {
+    attention_norm: RmsNorm,
     /// Queries, keys and values as one projection, and the gate and up projections as another.
     qkv: Linear,
     heads: PackedQkv,
     cache: KvCache,
     output: Linear,
+    mlp_norm: RmsNorm,
     gate_up: Linear,
     down: Linear,
 }
-
-/// A weight of `[outputs, inputs]`, as checkpoints store it.
-struct Linear(Tensor<2>);
 
 /// What attention needs to know of a step. With one sequence, a token's slot is its position.
 struct Step<'a> {
@@ -45,36 +50,28 @@ struct Step<'a> {
 
 impl Llama {
     /// With room for `positions` tokens.
-    pub fn load(config: &Config, weights: &mut Weights, positions: usize) -> Result<Self> {
+    pub fn load(config: &Config, weights: &Weights, positions: usize) -> Result<Self> {
         let table = [config.vocab_size, config.hidden_size];
-        let embedding = weights.take("model.embed_tokens", table)?;
+        let embedding = weights.tensor("model.embed_tokens", table)?;
         let head = if config.tie_word_embeddings {
-            embedding.clone()
+            Linear::Float(embedding.clone())
         } else {
-            weights.take("lm_head", table)?
+            weights.head(table)?
         };
-        let (mut layers, mut norms) = (Vec::new(), Vec::new());
-        for layer in (0..config.num_hidden_layers).map(|layer| format!("model.layers.{layer}")) {
-            layers.push(Layer::load(config, weights, &layer, positions)?);
-            for norm in ["input_layernorm", "post_attention_layernorm"] {
-                norms.push(weights.take(&format!("{layer}.{norm}"), [config.hidden_size])?);
-            }
-        }
-        norms.push(weights.take("model.norm", [config.hidden_size])?);
-        let rope = config.rope(positions)?.init(weights.device)?;
+        let layers = (0..config.num_hidden_layers)
+            .map(|layer| Layer::load(config, weights, &format!("model.layers.{layer}"), positions));
         Ok(Self {
             embedding,
-            layers,
-            norms,
-            epsilon: config.rms_norm_eps,
-            head: Linear(head),
-            rope,
+            layers: layers.collect::<Result<_>>()?,
+            norm: load_norm(config, weights, "model.norm")?,
+            head,
+            rope: config.rope(positions)?.init(weights.device)?,
             seen: 0,
         })
     }
 
-    /// Takes the next tokens, and gives the `[1, vocab]` logits that follow them.
-    pub fn forward(&mut self, tokens: Tensor<1, Int>) -> Tensor<2> {
+    /// Takes the next tokens, and gives the logits that follow each of the `last` of them.
+    pub fn forward(&mut self, tokens: Tensor<1, Int>, last: usize) -> Tensor<2> {
         let ([count], device) = (tokens.dims(), &tokens.device());
         let (first, end) = (self.seen as i64, (self.seen + count) as i64);
         self.seen += count;
@@ -83,22 +80,24 @@ impl Llama {
             all.clone().reshape([1, 1, self.seen]).greater(new.clone().reshape([1, count, 1]));
         let step = Step { rope: &self.rope, new, all, future };
 
-        // Each block's output joins the residual in the launch that norms the next block's input.
-        let mut residual = self.embedding.clone().select(0, tokens);
-        let mut hidden = rms_norm(residual.clone(), self.norms[0].clone(), self.epsilon);
-        for (layer, norms) in self.layers.iter_mut().zip(self.norms[1..].chunks(2)) {
-            let normed =
-                add_rms_norm(layer.attend(hidden, &step), residual, norms[0].clone(), self.epsilon);
-            let mixed = layer.down.forward(silu_and_mul(layer.gate_up.forward(normed.output)));
-            let normed = add_rms_norm(mixed, normed.residual, norms[1].clone(), self.epsilon);
-            (hidden, residual) = (normed.output, normed.residual);
+        let mut stream =
+            Stream { residual: self.embedding.clone().select(0, tokens), update: None };
+        for layer in &mut self.layers {
+            stream = layer.forward(stream, &step);
         }
-        self.head.forward(hidden.narrow(0, count - 1, 1))
+        let tail = |rows: Tensor<2>| rows.narrow(0, count - last, last);
+        let stream = Stream { residual: tail(stream.residual), update: stream.update.map(tail) };
+        self.head.after_norm(&self.norm, stream).0
     }
 }
 
+fn load_norm(config: &Config, weights: &Weights, module: &str) -> Result<RmsNorm> {
+    let gamma = Param::from_tensor(weights.tensor(module, [config.hidden_size])?);
+    Ok(burn::nn::RmsNorm { gamma, epsilon: config.rms_norm_eps.into() }.into())
+}
+
 impl Layer {
-    fn load(config: &Config, weights: &mut Weights, layer: &str, positions: usize) -> Result<Self> {
+    fn load(config: &Config, weights: &Weights, layer: &str, positions: usize) -> Result<Self> {
         let (hidden, inner, head_size) =
             (config.hidden_size, config.intermediate_size, config.head_size());
         let heads = PackedQkv::new(config.num_attention_heads, config.kv_heads());
@@ -109,13 +108,14 @@ impl Layer {
             DType::F32,
         );
         let cache = KvCache::new(cache, weights.device)?;
-        let mut joined = |parts: &[(&str, usize)], inputs: usize| {
-            let parts = parts.iter().map(|&(name, outputs)| {
-                weights.take(&format!("{layer}.{name}_proj"), [outputs, inputs])
-            });
-            anyhow::Ok(Linear(Tensor::cat(parts.collect::<Result<_>>()?, 0)))
+        let joined = |parts: &[(&str, usize)], inputs: usize| {
+            let named =
+                |&(name, outputs): &(&str, usize)| (format!("{layer}.{name}_proj"), outputs);
+            weights.projections(&parts.iter().map(named).collect::<Vec<_>>(), inputs)
         };
         Ok(Self {
+            attention_norm: load_norm(config, weights, &format!("{layer}.input_layernorm"))?,
+            mlp_norm: load_norm(config, weights, &format!("{layer}.post_attention_layernorm"))?,
             qkv: joined(
                 &[("self_attn.q", queries), ("self_attn.k", keys), ("self_attn.v", keys)],
                 hidden,
@@ -128,8 +128,14 @@ impl Layer {
         })
     }
 
-    fn attend(&mut self, hidden: Tensor<2>, step: &Step) -> Tensor<2> {
-        let qkv = self.qkv.forward(hidden);
+    fn forward(&mut self, stream: Stream, step: &Step) -> Stream {
+        let (qkv, residual) = self.qkv.after_norm(&self.attention_norm, stream);
+        let stream = Stream { residual, update: Some(self.attend(qkv, step)) };
+        let (gate_up, residual) = self.gate_up.after_norm(&self.mlp_norm, stream);
+        Stream { residual, update: Some(self.down.after_gate(gate_up)) }
+    }
+
+    fn attend(&mut self, qkv: Tensor<2>, step: &Step) -> Tensor<2> {
         let qkv = step.rope.forward_packed_cached(
             qkv,
             &self.heads,
@@ -157,11 +163,5 @@ impl Layer {
                 .swap_dims(0, 1)
                 .reshape([count, heads * head_size]),
         )
-    }
-}
-
-impl Linear {
-    fn forward(&self, input: Tensor<2>) -> Tensor<2> {
-        input.matmul(self.0.clone().transpose())
     }
 }

@@ -1,49 +1,91 @@
-//! A checkpoint's tensors, in one safetensors file or several.
+//! A checkpoint's tensors, as the model's weights on a device.
 
-use crate::files::{ModelFiles, read_json};
-use anyhow::{Result, ensure};
-use burn::tensor::{DType, Device, Tensor};
-use fused_ops_workspace::tensors::TensorFiles;
+use crate::{
+    files::{ModelFiles, read_json},
+    linear::Linear,
+};
+use anyhow::{Context, Result, ensure};
+use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn_fused_ops::{Checkpoint, Fp8Weights, nn::Fp8Linear};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
-
-const WHOLE: &str = "model.safetensors";
 
 #[derive(Deserialize)]
 struct ShardIndex {
     weight_map: BTreeMap<String, String>,
 }
 
-pub fn read(files: &ModelFiles) -> Result<TensorFiles> {
-    let index = if files.find(WHOLE)?.is_some() {
-        None
-    } else {
-        files.find("model.safetensors.index.json")?
-    };
-    let shards: BTreeSet<String> = match index {
-        Some(index) => read_json::<ShardIndex>(&index)?.weight_map.into_values().collect(),
-        None => [WHOLE.to_owned()].into(),
-    };
-    shards
-        .iter()
-        .try_fold(TensorFiles::default(), |tensors, shard| tensors.read(&files.require(shard)?))
+/// Downloads what is missing.
+pub fn open(files: &ModelFiles) -> Result<Checkpoint> {
+    if let Some(whole) = files.find("model.safetensors")? {
+        return Ok(Checkpoint::open(whole)?);
+    }
+    let index =
+        files.require("model.safetensors.index.json").context("there is no model.safetensors")?;
+    let shards: BTreeSet<String> =
+        read_json::<ShardIndex>(&index)?.weight_map.into_values().collect();
+    shards.iter().try_for_each(|shard| files.require(shard).map(drop))?;
+    Ok(Checkpoint::open(index)?)
 }
 
 pub struct Weights<'a> {
-    pub tensors: TensorFiles,
+    pub checkpoint: Checkpoint,
     pub device: &'a Device,
+    /// Quantises the projections that are not FP8 already.
+    pub fp8: bool,
 }
 
 impl Weights<'_> {
-    /// Moves the weight of `module` to the device, in f32.
-    pub fn take<const D: usize>(&mut self, module: &str, shape: [usize; D]) -> Result<Tensor<D>> {
-        let name = format!("{module}.weight");
-        let data = self.tensors.take(&name)?;
-        let found = data.shape().to_vec();
-        ensure!(
-            found == shape,
-            "tensor `{name}` has the shape {found:?}, where config.json implies {shape:?}"
-        );
-        Ok(Tensor::from_data(data.convert_dtype(DType::F32), (self.device, DType::F32)))
+    /// The weight of `module`, in f32.
+    pub fn tensor<const D: usize>(&self, module: &str, shape: [usize; D]) -> Result<Tensor<D>> {
+        let data = self.floats(module, shape)?.convert_dtype(DType::F32);
+        Ok(Tensor::from_data(data, (self.device, DType::F32)))
     }
+
+    /// Modules and their outputs, joined as one layer.
+    pub fn projections(&self, parts: &[(String, usize)], inputs: usize) -> Result<Linear> {
+        if !self.fp8 && !parts.iter().any(|(module, _)| self.is_fp8(module)) {
+            let parts =
+                parts.iter().map(|(module, outputs)| self.tensor(module, [*outputs, inputs]));
+            return Ok(Linear::Float(Tensor::cat(parts.collect::<Result<_>>()?, 0)));
+        }
+        let parts =
+            parts.iter().map(|(module, outputs)| self.quantized(module, [*outputs, inputs]));
+        Ok(Linear::Fp8(Fp8Linear::new(&parts.collect::<Result<Vec<_>>>()?, self.device)?))
+    }
+
+    /// The head stays as the checkpoint has it, since its errors go straight into the logits.
+    pub fn head(&self, shape: [usize; 2]) -> Result<Linear> {
+        if !self.is_fp8("lm_head") {
+            return self.tensor("lm_head", shape).map(Linear::Float);
+        }
+        self.projections(&[("lm_head".to_owned(), shape[0])], shape[1])
+    }
+
+    fn is_fp8(&self, module: &str) -> bool {
+        self.checkpoint.is_fp8(&format!("{module}.weight"))
+    }
+
+    fn quantized(&self, module: &str, shape: [usize; 2]) -> Result<Fp8Weights> {
+        if !self.is_fp8(module) {
+            return Ok(Fp8Weights::quantize(&self.floats(module, shape)?)?);
+        }
+        let weights = Fp8Weights::load(&self.checkpoint, module)?;
+        check_shape(module, &weights.dims(), &shape)?;
+        Ok(weights)
+    }
+
+    fn floats<const D: usize>(&self, module: &str, shape: [usize; D]) -> Result<TensorData> {
+        let data = self.checkpoint.floats(&format!("{module}.weight"))?;
+        check_shape(module, data.shape(), &shape)?;
+        Ok(data)
+    }
+}
+
+fn check_shape(module: &str, found: &[usize], wanted: &[usize]) -> Result<()> {
+    ensure!(
+        found == wanted,
+        "tensor `{module}.weight` has the shape {found:?}, where config.json implies {wanted:?}"
+    );
+    Ok(())
 }

@@ -2,6 +2,7 @@
 //! as ignored, with the reason.
 
 mod contract;
+mod fp8;
 mod layers;
 mod mask;
 mod real_logits;
@@ -19,5 +20,6 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     sampler::register(&mut suite);
     real_logits::register(&mut suite);
     layers::register(&mut suite);
+    fp8::register(&mut suite);
     Ok(suite.run())
 }

@@ -38,6 +38,16 @@ impl Activation {
         shape[last] /= if self.is_gated() { 2 } else { 1 };
         shape
     }
+
+    /// Checks `input`, and returns the shape of the result.
+    #[track_caller]
+    pub(crate) fn checked_shape<const D: usize>(self, input: &Tensor<D>) -> Shape {
+        let [rows, width] = self.op().rows("an input", input);
+        let is_whole = !self.is_gated() || width.is_multiple_of(2);
+        self.op().expect(is_whole, format_args!("an even last dimension"), width);
+        self.op().addressable(rows * width, &input.device());
+        self.output_shape(&input.shape())
+    }
 }
 
 /// `silu(gate) × up`, where the last dimension of `input` is the gate and then the up projection.
@@ -108,18 +118,11 @@ fn activate<const D: usize>(
     input: Tensor<D>,
     activation: Activation,
 ) -> Tensor<D> {
-    let (op, shape) = (activation.op(), activation.output_shape(&input.shape()));
-    let [rows, width] = op.rows("an input", &input);
-    op.expect(
-        !activation.is_gated() || width.is_multiple_of(2),
-        format_args!("an even last dimension"),
-        width,
-    );
-    op.addressable(rows * width, &input.device());
+    let shape = activation.checked_shape(&input);
     if let Some(output) = &output {
-        op.like("an output", output, &input, shape.dims());
+        activation.op().like("an output", output, &input, shape.dims());
     }
-    if rows * width == 0 {
+    if shape.num_elements() == 0 {
         return Tensor::empty(shape, (&input.device(), input.dtype()));
     }
     Tensor::from_dispatch(Dispatch::activate(

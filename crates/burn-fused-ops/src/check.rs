@@ -84,9 +84,7 @@ impl Op {
 
     #[track_caller]
     pub fn addressable(self, elements: usize, device: &Device) {
-        if let Some(hardware) = crate::plan::hardware(device) {
-            self.accept(hardware.addresses(elements));
-        }
+        self.accept(crate::error::require_addressable(elements, device));
     }
 
     /// For ops on state, which must not be lent to a call that then panics.

@@ -1,3 +1,4 @@
+use burn::tensor::{DType, Device};
 use std::fmt::Display;
 
 /// Why outside input was refused. The call that returns it has changed nothing.
@@ -18,6 +19,15 @@ pub enum Error {
     /// The device cannot do what was asked, or failed.
     #[error("{0}")]
     Device(String),
+    /// A checkpoint cannot be read, or a tensor in it is not what was asked for.
+    #[error("{0}")]
+    Checkpoint(String),
+}
+
+impl Error {
+    pub(crate) fn device(cause: impl Display) -> Self {
+        Self::Device(cause.to_string())
+    }
 }
 
 /// Refuses the setting `name` unless it is `valid`.
@@ -43,4 +53,16 @@ pub(crate) fn is_temperature(temperature: f32) -> bool {
 
 pub(crate) fn require_top_p(top_p: f32) -> Result<(), Error> {
     require(top_p >= 0.0, "top_p", "0 or more", top_p)
+}
+
+pub(crate) fn require_dtype(dtype: DType, device: &Device) -> Result<(), Error> {
+    let usable =
+        matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && device.supports_dtype(dtype);
+    let wanted = "one of f32, f16 and bf16 that the device has";
+    require(usable, "dtype", wanted, format_args!("{dtype:?}"))
+}
+
+pub(crate) fn require_addressable(elements: usize, device: &Device) -> Result<(), Error> {
+    let addresses = crate::plan::hardware(device).map(|hardware| hardware.addresses(elements));
+    addresses.transpose().map(drop).map_err(Error::device)
 }

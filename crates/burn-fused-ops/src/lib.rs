@@ -5,6 +5,7 @@
 //! - [`top_k_top_p`] masks logits without a sort.
 //! - [`rms_norm`], [`add_rms_norm`], [`silu_and_mul`] and [`nn::Rope`], which also writes a
 //!   [`KvCache`], each take one launch and one pass over memory.
+//! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor};
@@ -26,9 +27,12 @@ pub mod nn;
 
 mod activation;
 mod check;
+mod checkpoint;
 mod error;
+mod fp8;
 mod from_host;
 mod host;
+mod json;
 mod kv;
 mod mask;
 mod mla;
@@ -46,7 +50,12 @@ mod upload;
 pub use activation::{
     Activation, activate_into, gelu_and_mul, gelu_quick, gelu_tanh_and_mul, silu_and_mul,
 };
+pub use checkpoint::Checkpoint;
 pub use error::Error;
+pub use fp8::{
+    Fp8Activations, Fp8Weights, GemmOptions, add_rms_norm_fp8, quantize_fp8, rms_norm_fp8,
+    silu_and_mul_fp8,
+};
 pub use kv::{Downcast, Fp8Buffer, KvCache, KvCacheConfig, downcast_fp8};
 pub use mask::{MaskOptions, top_k_top_p};
 pub use mla::{concat_mla_absorb_q, concat_mla_k};

@@ -1,8 +1,13 @@
 //! Burn modules.
 
-pub use crate::rope::{Rope, RopeConfig};
+pub use crate::{
+    fp8::Fp8Linear,
+    rope::{Rope, RopeConfig},
+};
 
-use crate::{NormOptions, Normed, add_rms_norm, rms_norm};
+use crate::{
+    Fp8Activations, NormOptions, Normed, add_rms_norm, add_rms_norm_fp8, rms_norm, rms_norm_fp8,
+};
 use burn::{
     module::{Module, Param},
     tensor::{Device, Tensor},
@@ -77,6 +82,22 @@ impl RmsNorm {
     #[track_caller]
     pub fn forward_add<const D: usize>(&self, input: Tensor<D>, residual: Tensor<D>) -> Normed<D> {
         add_rms_norm(input, residual, self.gamma.val(), self.options())
+    }
+
+    /// [`rms_norm_fp8`].
+    #[track_caller]
+    pub fn forward_fp8<const D: usize>(&self, input: Tensor<D>) -> Fp8Activations<D> {
+        rms_norm_fp8(input, self.gamma.val(), self.options())
+    }
+
+    /// [`add_rms_norm_fp8`].
+    #[track_caller]
+    pub fn forward_add_fp8<const D: usize>(
+        &self,
+        input: Tensor<D>,
+        residual: Tensor<D>,
+    ) -> (Fp8Activations<D>, Tensor<D>) {
+        add_rms_norm_fp8(input, residual, self.gamma.val(), self.options())
     }
 
     fn options(&self) -> NormOptions {

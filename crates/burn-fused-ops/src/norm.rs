@@ -196,13 +196,18 @@ fn is_empty<const D: usize>(
     weight: &Tensor<1>,
     options: &NormOptions,
 ) -> bool {
-    let (device, shape @ [rows, width]) = (input.device(), NORM.rows("an input", input));
-    options.check(NORM, weight, width, &device);
+    check(input, weight, options);
     if let Some(output) = output {
         NORM.like("an output", output, input, input.dims());
     }
+    input.dims().contains(&0)
+}
+
+#[track_caller]
+pub(crate) fn check<const D: usize>(input: &Tensor<D>, weight: &Tensor<1>, options: &NormOptions) {
+    let (device, shape @ [_, width]) = (input.device(), NORM.rows("an input", input));
+    options.check(NORM, weight, width, &device);
     if let Some(hardware) = hardware(&device) {
         NORM.accept(options.plan.norm(&hardware, shape));
     }
-    rows * width == 0
 }

@@ -1,6 +1,10 @@
 use burn::tensor::Device;
 use fused_ops_kernels::{
-    Hardware, Refusal, norm::NormPlan, selection::SelectionPlan, softmax::SoftmaxPlan,
+    Hardware, Refusal,
+    gemm::{Gemm, GemmPlan},
+    norm::NormPlan,
+    selection::SelectionPlan,
+    softmax::SoftmaxPlan,
 };
 use std::fmt;
 
@@ -8,7 +12,7 @@ use std::fmt;
 /// each call's shape. Flex ignores it.
 ///
 /// A plan never changes what the mask keeps or the sampler draws. It may change the last bits of
-/// a softmax or a norm.
+/// a softmax, a norm or a GEMM.
 ///
 /// ```
 /// # use burn_fused_ops::Plan;
@@ -25,11 +29,12 @@ enum Choice {
     Softmax(SoftmaxPlan),
     Selection(SelectionPlan),
     Norm(NormPlan),
+    Gemm(GemmPlan),
 }
 
 impl Plan {
     /// The best guess whose cubes have `units` units. A GPU takes any number from 32 to 256, and
-    /// whole planes up to 1,024.
+    /// whole planes up to 1,024. A GEMM takes only the dimensions of its own plans.
     pub fn with_cube_dim(units: u32) -> Self {
         Self(Choice::CubeDim(units))
     }
@@ -47,6 +52,32 @@ impl Plan {
     /// The plans worth timing for a norm of `[rows, width]`, best guess first.
     pub fn for_norm(shape: [usize; 2], device: &Device) -> Vec<Self> {
         Self::listed(device, |hardware| NormPlan::legal(hardware, shape), Choice::Norm)
+    }
+
+    /// The plans that can run an FP8 GEMM of `[tokens, outputs, inputs]`, best guess first.
+    pub fn for_gemm(shape: [usize; 3], device: &Device) -> Vec<Self> {
+        Self::listed(device, |hardware| GemmPlan::legal(hardware, shape), Choice::Gemm)
+    }
+
+    pub(crate) fn gemm(
+        self,
+        hardware: &Hardware,
+        shape @ [tokens, outputs, _]: [usize; 3],
+    ) -> Result<GemmPlan, Refusal> {
+        hardware.addresses(tokens * Gemm::pitch(outputs))?;
+        match self.0 {
+            Choice::Gemm(plan) => plan.validated(hardware),
+            _ => GemmPlan::best(hardware, shape, self.cube_dim()?),
+        }
+    }
+
+    /// For a norm that quantises, which has nothing else to choose.
+    #[cfg(feature = "kernels")]
+    pub(crate) fn norm_cube_dim(self) -> Result<Option<u32>, Refusal> {
+        match self.0 {
+            Choice::Norm(plan) => Ok(Some(plan.cube_dim())),
+            _ => self.cube_dim(),
+        }
     }
 
     pub(crate) fn norm(
@@ -113,6 +144,7 @@ impl fmt::Display for Plan {
             Choice::Softmax(plan) => plan.fmt(f),
             Choice::Selection(plan) => plan.fmt(f),
             Choice::Norm(plan) => plan.fmt(f),
+            Choice::Gemm(plan) => plan.fmt(f),
         }
     }
 }

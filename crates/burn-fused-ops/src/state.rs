@@ -47,10 +47,7 @@ impl State {
     pub fn read(&mut self, start: usize, len: usize) -> Result<Vec<u32>, Error> {
         let words = self.lend();
         self.restore(words.clone());
-        let data = words
-            .narrow(0, start, len)
-            .try_into_data()
-            .map_err(|error| Error::Device(error.to_string()))?;
+        let data = words.narrow(0, start, len).try_into_data().map_err(Error::device)?;
         Ok(bytemuck::pod_collect_to_vec(data.as_bytes()))
     }
 }

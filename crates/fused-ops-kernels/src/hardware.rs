@@ -1,6 +1,10 @@
 //! The device properties that plans are made from.
 
-use cubecl::{features::Plane, ir::UIntKind, prelude::*};
+use cubecl::{
+    features::{MmaConfig, Plane, Tma},
+    ir::{FloatKind, UIntKind},
+    prelude::*,
+};
 
 /// Without plane ops every unit takes a cell of shared memory in each reduction.
 const MAX_UNITS_WITHOUT_PLANES: u32 = 256;
@@ -23,6 +27,45 @@ pub struct Hardware {
     pub has_u64: bool,
     /// Whether kernels can index past 2^32 elements.
     pub has_wide_addresses: bool,
+    /// The most shared memory in a cube.
+    pub shared_bytes: usize,
+    /// The matrix instructions that kernels can use.
+    pub matrices: Matrices,
+}
+
+/// The matrix instructions of a device and its compiler. All sum in f32.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Matrices {
+    /// Opaque 16×16×16 fragments of f16.
+    pub fragments: bool,
+    /// m16n8k16 on f16 in the registers of 32 lanes.
+    pub registers: bool,
+    /// Instructions on e4m3. Where they are offered, so is inline assembly that converts from it.
+    pub fp8: bool,
+    /// `wgmma`, with bulk copies and clusters.
+    pub warpgroups: bool,
+}
+
+impl Matrices {
+    fn of(client: &Client) -> Self {
+        let (properties, features) = (client.properties(), client.features());
+        let config = |kind: FloatKind, [m, n, k]: [u32; 3]| {
+            let (operand, cd_type) = (ElemType::Float(kind), ElemType::Float(FloatKind::F32));
+            MmaConfig { a_type: operand, b_type: operand, cd_type, m, n, k }
+        };
+        let lanes = properties.hardware.plane_size_min;
+        let is_fixed = lanes == properties.hardware.plane_size_max;
+        let matmul = &features.matmul;
+        Self {
+            fragments: is_fixed && matmul.cmma.contains(&config(FloatKind::F16, [16, 16, 16])),
+            registers: lanes == 32 && matmul.mma.contains(&config(FloatKind::F16, [16, 8, 16])),
+            fp8: matmul.mma.contains(&config(FloatKind::E4M3, [16, 8, 32])),
+            // No property names `wgmma`, which later chips lack. Only the compiler that takes inline
+            // assembly offers the copy engine.
+            warpgroups: features.tma.contains(Tma::Base)
+                && properties.identity.fingerprint == "ptx_sm90",
+        }
+    }
 }
 
 /// The units of a cube, and how many of them exchange values by plane ops.
@@ -42,6 +85,8 @@ pub enum Refusal {
         "wanted a cube dimension from {least} to {any}, or a multiple of {lanes} up to {most}, found {found}"
     )]
     CubeDim { found: u32, least: u32, any: u32, lanes: u32, most: u32 },
+    #[error("wanted a cube dimension of {known:?}, found {found}")]
+    UnplannedCubeDim { found: u32, known: Vec<usize> },
     #[error("wanted a plan made for this op, shape and device, found {0}")]
     ForeignPlan(String),
     #[error("wanted a device with 64-bit integers in kernels, found one without")]
@@ -69,6 +114,8 @@ impl Hardware {
             max_vector: hardware.max_vector_size,
             has_u64: properties.supports_type(ElemType::UInt(UIntKind::U64)),
             has_wide_addresses: properties.supports_address(AddressType::U64),
+            shared_bytes: hardware.max_shared_memory_size,
+            matrices: Matrices::of(client),
         }
     }
 
@@ -135,6 +182,13 @@ impl Hardware {
                 max_vector: 8,
                 has_u64: true,
                 has_wide_addresses: lanes != 8,
+                shared_bytes: if lanes == 32 { 227 << 10 } else { 64 << 10 },
+                matrices: Matrices {
+                    fragments: lanes >= 32,
+                    registers: lanes == 32,
+                    fp8: lanes == 32,
+                    warpgroups: lanes == 32,
+                },
             },
         )
     }

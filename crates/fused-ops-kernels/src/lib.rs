@@ -9,9 +9,12 @@
 )]
 
 pub mod activation;
+pub mod blocks;
 pub mod concat;
+pub mod gemm;
 pub mod mask;
 pub mod norm;
+pub mod quantize;
 pub mod rope;
 pub mod sampler;
 pub mod selection;
@@ -24,7 +27,7 @@ mod heads;
 mod parts;
 mod rows;
 
-pub use hardware::{Hardware, Refusal, Team};
+pub use hardware::{Hardware, Matrices, Refusal, Team};
 pub use heads::Heads;
 pub use parts::rms::Rms;
 pub use rows::{PerRow, Rows};

@@ -3,6 +3,7 @@
 
 pub mod bounds;
 pub mod fp8;
+pub mod gemm;
 pub mod inputs;
 pub mod layers;
 pub mod sampling;

@@ -34,7 +34,12 @@ fn shaped<const D: usize>(
     Tensor::from_data(TensorData::new(values, shape).convert_dtype(dtype), (device, dtype))
 }
 
-fn noise<const D: usize>(shape: [usize; D], dtype: DType, seed: u64, device: &Device) -> Tensor<D> {
+pub fn noise<const D: usize>(
+    shape: [usize; D],
+    dtype: DType,
+    seed: u64,
+    device: &Device,
+) -> Tensor<D> {
     shaped(
         fused_ops_reference::inputs::noise(shape.iter().product(), 2.0, seed),
         shape,
@@ -44,7 +49,7 @@ fn noise<const D: usize>(shape: [usize; D], dtype: DType, seed: u64, device: &De
 }
 
 /// `values` as `dtype` would hold them.
-fn rounded(values: Vec<f32>, dtype: DType) -> Vec<f32> {
+pub fn rounded(values: Vec<f32>, dtype: DType) -> Vec<f32> {
     let len = values.len();
     TensorData::new(values, [len]).convert_dtype(dtype).iter().collect()
 }

@@ -34,21 +34,3 @@ pub(crate) fn rotate(head: &mut [f32], angles: Option<&[f32]>, interleaved: bool
             (head[first] * cos - head[second] * sin, head[second] * cos + head[first] * sin);
     }
 }
-
-/// Rounds to the nearest e4m3fn value, with ties to even, and saturates.
-pub(crate) fn to_fp8(value: f32) -> u8 {
-    let magnitude = value.abs().min(448.0);
-    let binade = ((magnitude.to_bits() >> 23) as i32 - 127).max(-6);
-    let steps = (magnitude * 2f32.powi(3 - binade)).round_ties_even() as i32;
-    let code = if value.is_nan() { 0x7F } else { ((binade + 6) * 8 + steps) as u8 };
-    code | u8::from(value.is_sign_negative()) << 7
-}
-
-pub(crate) fn from_fp8(code: u8) -> f32 {
-    let magnitude = match (code >> 3 & 15, code & 7) {
-        (15, 7) => f32::NAN,
-        (0, steps) => f32::from(steps) / 512.0,
-        (binade, steps) => f32::from(8 + steps) * 2f32.powi(i32::from(binade) - 10),
-    };
-    if code & 0x80 == 0 { magnitude } else { -magnitude }
-}

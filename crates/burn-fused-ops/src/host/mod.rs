@@ -1,5 +1,6 @@
 //! One row on the host, under the kernels' contract. Flex and the host sampler use these.
 
+pub(crate) mod fp8;
 mod kept;
 #[cfg(feature = "flex")]
 pub(crate) mod layers;

@@ -2,7 +2,7 @@ use super::stores::{Stores, require_elements, require_scales};
 use crate::{
     Error, FusedOps,
     check::Op,
-    error::require,
+    error::require_dtype,
     ops::{Placement, StoreLayout},
     per_row::to_i32,
     state::State,
@@ -88,14 +88,7 @@ impl KvCache {
             ("head_size", head_size),
         ];
         let elements = require_elements(&dims, device)?;
-        let usable =
-            matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && device.supports_dtype(dtype);
-        require(
-            usable,
-            "dtype",
-            "one of f32, f16 and bf16 that the device has",
-            format_args!("{dtype:?}"),
-        )?;
+        require_dtype(dtype, device)?;
         fp8_scales.map_or(Ok(()), require_scales)?;
 
         let bytes = if fp8_scales.is_some() { elements } else { elements * dtype.size() };

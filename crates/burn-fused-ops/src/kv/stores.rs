@@ -1,10 +1,9 @@
 use crate::{
     Error, FusedOps,
     check::Op,
-    error::require,
+    error::{require, require_addressable},
     ops::{Placement, StoreLayout},
     per_row::to_i32,
-    plan::hardware,
     state::State,
 };
 use burn::{
@@ -80,8 +79,7 @@ pub(super) fn require_elements(
         )?;
         elements *= len;
     }
-    let refusal = hardware(device).and_then(|hardware| hardware.addresses(elements).err());
-    refusal.map_or(Ok(elements), |refusal| Err(Error::Device(refusal.to_string())))
+    require_addressable(elements, device).map(|()| elements)
 }
 
 pub(super) fn require_scales([key_scale, value_scale]: [f32; 2]) -> Result<(), Error> {

@@ -9,7 +9,7 @@ mod composed;
 #[cfg(feature = "kernels")]
 mod cube;
 #[cfg(feature = "flex")]
-mod flex;
+pub(crate) mod flex;
 #[cfg(feature = "kernels")]
 pub(crate) mod views;
 

@@ -156,3 +156,12 @@ pub fn packed(like: &CubeTensor, shape: impl Into<Shape>, dtype: DType) -> CubeT
     let handle = client.empty(shape.num_elements().max(1) * dtype.size());
     CubeTensor::new_contiguous(client, like.device.clone(), shape, handle, dtype)
 }
+
+/// As [`packed`], with each row padded to `pitch`.
+pub fn pitched(like: &CubeTensor, shape: Shape, pitch: usize, dtype: DType) -> CubeTensor {
+    let mut padded = shape.clone();
+    padded[shape.num_dims() - 1] = pitch;
+    let mut tensor = packed(like, padded, dtype);
+    *tensor.meta.shape_mut() = shape;
+    tensor
+}

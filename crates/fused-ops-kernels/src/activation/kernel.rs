@@ -47,14 +47,23 @@ pub fn activate<F: Float, N: Size>(
     } else {
         Place { token: 0, head: row }
     };
-    let mut values = input.load(place, vector);
+    let values = input.load(place, vector);
     let ups =
         if gated { input.load(place, vector + extent.vectors) } else { Vector::<f32, N>::new(1.0) };
+    output.store(place, vector, activated::<N>(values, activation) * ups);
+}
+
+#[cube]
+pub fn activated<N: Size>(
+    values: Vector<f32, N>,
+    #[comptime] activation: Activation,
+) -> Vector<f32, N> {
+    let mut results = Vector::<f32, N>::empty();
     #[unroll]
     for lane in 0..N::value() {
-        values.insert(lane, apply(values.extract(lane), activation));
+        results.insert(lane, apply(values.extract(lane), activation));
     }
-    output.store(place, vector, values * ups);
+    results
 }
 
 #[cube]

@@ -4,4 +4,5 @@ mod kernel;
 mod launch;
 
 pub use kernel::Activation;
+pub(crate) use kernel::activated;
 pub use launch::launch;

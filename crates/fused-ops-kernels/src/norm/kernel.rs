@@ -107,7 +107,7 @@ pub fn rms_norm<F: Float, W: Float, N: Size>(
 
 /// The input, or its sum with the residual, rounded as a separate addition would round it.
 #[cube]
-fn load_sum<F: Float, N: Size>(
+pub fn load_sum<F: Float, N: Size>(
     input: &Strided<F, N>,
     residual: &ComptimeOption<Addend<F, N>>,
     place: Place,
@@ -124,7 +124,7 @@ fn load_sum<F: Float, N: Size>(
 }
 
 #[cube]
-fn store_sum<F: Float, N: Size>(
+pub fn store_sum<F: Float, N: Size>(
     residual: &mut ComptimeOption<Addend<F, N>>,
     place: Place,
     vector: usize,

@@ -31,13 +31,23 @@ pub struct Residual<'a> {
     pub output: &'a Heads,
 }
 
+impl Residual<'_> {
+    pub(crate) fn tensors(&self) -> [&Heads; 2] {
+        [self.input, self.output]
+    }
+
+    pub(crate) fn bind<F: Float, N: Size>(self, binder: &mut Binder) -> AddendLaunch<F, N> {
+        AddendLaunch::new(binder.bind(self.input), binder.bind(self.output))
+    }
+}
+
 impl Norm<'_> {
     /// Runs the norm, in one launch.
     pub fn launch(&self, client: &Client, plan: NormPlan) -> Result<(), Refusal> {
         let hardware = Hardware::of(client);
         let plan = plan.validated(&hardware)?;
         let (dtype, shape @ [tokens, heads, width]) = (self.input.dtype, self.input.shape);
-        let residuals = self.residual.iter().flat_map(|residual| [residual.input, residual.output]);
+        let residuals = self.residual.iter().flat_map(Residual::tensors);
         let tensors = [self.input, self.output].into_iter().chain(residuals);
         tensors.clone().for_each(|tensor| tensor.assert_like(dtype, shape));
         self.weight.assert_like(self.weight.dtype, [1, 1, width]);
@@ -60,11 +70,7 @@ impl Norm<'_> {
                 binder.vector,
                 binder.bind(self.input),
                 binder.bind(self.output),
-                self.residual
-                    .map(|residual| {
-                        AddendLaunch::new(binder.bind(residual.input), binder.bind(residual.output))
-                    })
-                    .into(),
+                self.residual.map(|residual| residual.bind(&mut binder)).into(),
                 binder.bind(self.weight),
                 self.rms.arg(width),
                 ExtentLaunch::new(rows, heads, vectors, held, turns > held, tokens > 1),

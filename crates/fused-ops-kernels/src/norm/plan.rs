@@ -55,6 +55,11 @@ impl NormPlan {
         }
     }
 
+    /// The units of a cube.
+    pub fn cube_dim(self) -> u32 {
+        self.team.units
+    }
+
     fn whole_cube(team: Team) -> Self {
         Self { team, row_units: team.units }
     }

@@ -4,7 +4,7 @@
 use super::weight::{INFINITY_BITS, NAN_BITS, SIGN_BIT, from_bits};
 use cubecl::prelude::*;
 
-const LARGEST: f32 = 448.0;
+pub const LARGEST: f32 = 448.0;
 /// The f32 exponent field of 2^-6, the smallest normal value.
 const SMALLEST_EXPONENT: u32 = 127 - 6;
 /// The mantissa bits that f32 has and e4m3 lacks.
@@ -29,6 +29,12 @@ impl Codec {
 
 #[cube]
 impl Codec {
+    /// For a group's scale: at least 1e-18, and at most the largest f32 over 448.
+    pub fn of(scale: f32) -> Codec {
+        let limit = min(u32::reinterpret(LARGEST * scale), INFINITY_BITS - 1);
+        Codec { scale, reciprocal: 1.0 / scale, limit }
+    }
+
     /// Rounds the f32 quotient once to nearest-even, saturates at 448, and keeps NaN.
     pub fn encode(&self, value: f32) -> u32 {
         let bits = u32::reinterpret(value);
@@ -46,11 +52,9 @@ impl Codec {
     }
 
     /// A division's own test for its slow path would bound the kernel. One correction of a product
-    /// rounds as division does, but needs a truly fused `fma`, which shader languages do not
-    /// promise. Their runtimes are those that do not know the device's processors.
+    /// rounds as division does, but needs a truly fused `fma`.
     fn divide(&self, magnitude: f32) -> f32 {
-        let hardware = comptime::hardware_properties();
-        if comptime![hardware.num_streaming_multiprocessors.or(hardware.num_cpu_cores).is_some()] {
+        if is_ieee() {
             let estimate = magnitude * self.reciprocal;
             fma(fma(-estimate, self.scale, magnitude), self.reciprocal, estimate)
         } else {
@@ -59,9 +63,17 @@ impl Codec {
     }
 }
 
+/// Whether `fma` is fused and f16 keeps its subnormals, which shader languages do not promise. Their
+/// runtimes are those that do not know the device's processors.
+#[cube]
+pub fn is_ieee() -> comptime_type!(bool) {
+    let hardware = comptime::hardware_properties();
+    comptime![hardware.num_streaming_multiprocessors.or(hardware.num_cpu_cores).is_some()]
+}
+
 /// The value of the low byte of `code`.
 #[cube]
-fn decode(code: u32) -> f32 {
+pub fn decode(code: u32) -> f32 {
     let magnitude = code & 0x7F;
     let normal = (magnitude << DROPPED_BITS) + ((SMALLEST_EXPONENT - 1) << 23);
     let finite = select(magnitude < 8, u32::reinterpret(magnitude as f32 / 512.0), normal);

@@ -99,3 +99,9 @@ fn combine<T: Numeric>(left: T, right: T, #[comptime] fold: Fold) -> T {
 pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {
     fold_plane::<f32>(value, lanes, comptime![Fold::Sum])
 }
+
+/// As [`group_sum`], for the largest.
+#[cube]
+pub fn group_max(value: u32, #[comptime] lanes: u32) -> u32 {
+    fold_plane::<u32>(value, lanes, comptime![Fold::Max])
+}

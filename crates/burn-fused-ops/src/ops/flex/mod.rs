@@ -1,7 +1,7 @@
 //! The fallback: host loops over Flex's own storage.
 
 mod rope;
-mod rows;
+pub(crate) mod rows;
 mod stores;
 
 use super::{MaybeFloat, Placement, RopeSettings, RopeSources, Rotated, StoreLayout, composed};
@@ -13,7 +13,7 @@ use burn::{
     backend::{Flex, TensorMetadata, ops::FloatTensorOps},
     tensor::DType,
 };
-use rows::{FlexTensor, packed, per_row, rewrite_rows, values};
+use rows::{FlexTensor, added, packed, per_row, rewrite_rows, values};
 
 impl FusedOps for Flex {
     fn temperature_softmax(
@@ -59,11 +59,7 @@ impl FusedOps for Flex {
         output: MaybeFloat<Self>,
         options: NormOptions,
     ) -> (FlexTensor, FlexTensor) {
-        let added: Vec<f32> = values(input.clone());
-        let residual = rewrite_rows(residual, |index, row| {
-            let added = &added[index * row.len()..];
-            row.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
-        });
+        let residual = added(residual, input.clone());
         let output = MaybeFloat::Some(output.get().unwrap_or(input));
         (Self::rms_norm(residual.clone(), weight, output, options), residual)
     }

@@ -46,6 +46,15 @@ pub fn rewrite_rows(tensor: FlexTensor, rewrite: impl Fn(usize, &mut [f32])) -> 
     tensor
 }
 
+/// The sum, rounded once, in the memory of `residual`.
+pub fn added(residual: FlexTensor, input: FlexTensor) -> FlexTensor {
+    let input: Vec<f32> = values(input);
+    rewrite_rows(residual, |index, row| {
+        let input = &input[index * row.len()..];
+        row.iter_mut().zip(input).for_each(|(sum, input)| *sum += input);
+    })
+}
+
 fn rewrite_as<E: Copy>(
     storage: &mut [E],
     width: usize,

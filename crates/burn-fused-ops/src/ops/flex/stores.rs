@@ -1,6 +1,6 @@
 use super::rows::{FlexTensor, values};
 use crate::{
-    host::layers::{from_fp8, to_fp8},
+    host::fp8,
     ops::{Placement, StoreLayout},
 };
 use burn::tensor::{DType, TensorData};
@@ -22,7 +22,7 @@ pub fn scatter(
         let bytes: Vec<u8> = match layout.fp8_scales {
             Some(scales) => values::<f32>(written)
                 .into_iter()
-                .map(|value| to_fp8(value / scales[index]))
+                .map(|value| fp8::encode(value / scales[index]))
                 .collect(),
             None => written.into_data().as_bytes().to_vec(),
         };
@@ -53,7 +53,7 @@ pub fn gather(
         }
         FlexTensor::from_data(match layout.fp8_scales {
             Some(scales) => TensorData::new(
-                bytes.into_iter().map(|code| from_fp8(code) * scales[index]).collect(),
+                bytes.into_iter().map(|code| fp8::decode(code) * scales[index]).collect(),
                 shape,
             )
             .convert_dtype(dtype),

@@ -1,0 +1,182 @@
+//! Safetensors files, which Burn's own store refuses once they hold FP8.
+
+use crate::{Error, json};
+use burn::tensor::{DType, TensorData};
+use safetensors::{
+    Dtype,
+    tensor::{Metadata, TensorInfo},
+};
+use serde::Deserialize;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+const WHOLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// The tensors of a Hugging Face checkpoint, in one safetensors file or several. Opening it reads only
+/// the headers.
+///
+/// ```
+/// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/fp8");
+/// let checkpoint = burn_fused_ops::Checkpoint::open(folder)?;
+/// assert!(checkpoint.is_fp8("q.weight"));
+/// assert_eq!(checkpoint.floats("q.bias")?.shape().dims(), [160]);
+/// # Ok::<(), burn_fused_ops::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Checkpoint {
+    path: PathBuf,
+    tensors: BTreeMap<String, Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    file: PathBuf,
+    /// Of the file's tensors, which `info` counts from.
+    start: u64,
+    info: TensorInfo,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Checkpoint {
+    /// `path` is a safetensors file, an index of shards (`.json`), or a folder with
+    /// `model.safetensors` or `model.safetensors.index.json`.
+    ///
+    /// # Errors
+    /// If a file is missing, malformed or cut off.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let mut path = path.as_ref().to_owned();
+        if path.is_dir() {
+            let found =
+                [WHOLE, INDEX].map(|name| path.join(name)).into_iter().find(|file| file.exists());
+            path = found.ok_or_else(|| {
+                Error::Checkpoint(format!("{} has neither {WHOLE} nor {INDEX}", path.display()))
+            })?;
+        }
+        let files: BTreeSet<PathBuf> = if path.extension().is_some_and(|ending| ending == "json") {
+            let index: Index = json::read(&path).map_err(|error| unreadable(&path, &error))?;
+            index.weight_map.values().map(|shard| path.with_file_name(shard)).collect()
+        } else {
+            [path.clone()].into()
+        };
+        let mut tensors = BTreeMap::new();
+        for file in files {
+            tensors.extend(read_header(&file)?);
+        }
+        Ok(Self { path, tensors })
+    }
+
+    /// Whether there is a tensor `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// Whether the tensor `name` is there, in an 8-bit float format.
+    pub fn is_fp8(&self, name: &str) -> bool {
+        self.tensors.get(name).is_some_and(|entry| entry.info.dtype.to_string().starts_with("F8"))
+    }
+
+    /// Reads a tensor of f64, f32, f16 or bf16.
+    ///
+    /// # Errors
+    /// If there is no such tensor, it has another dtype, or its file cannot be read.
+    pub fn floats(&self, name: &str) -> Result<TensorData, Error> {
+        let info = self.info(name)?;
+        let dtype = match info.dtype {
+            Dtype::F64 => DType::F64,
+            Dtype::F32 => DType::F32,
+            Dtype::F16 => DType::F16,
+            Dtype::BF16 => DType::BF16,
+            other => {
+                return Err(flawed(name, format_args!("is {other}, not F32, F16, BF16 or F64")));
+            }
+        };
+        Ok(TensorData::from_bytes_vec(self.bytes(name)?, info.shape.clone(), dtype))
+    }
+
+    pub(crate) fn info(&self, name: &str) -> Result<&TensorInfo, Error> {
+        Ok(&self.entry(name)?.info)
+    }
+
+    pub(crate) fn bytes(&self, name: &str) -> Result<Vec<u8>, Error> {
+        let Entry { file, start, info: TensorInfo { data_offsets: (first, end), .. } } =
+            self.entry(name)?;
+        let read = || -> io::Result<Vec<u8>> {
+            let (mut reader, mut bytes) = (File::open(file)?, vec![0; end - first]);
+            reader.seek(SeekFrom::Start(start + *first as u64))?;
+            reader.read_exact(&mut bytes).map(|()| bytes)
+        };
+        read().map_err(|error| {
+            flawed(name, format_args!("cannot be read from {}: {error}", file.display()))
+        })
+    }
+
+    /// The `config.json` beside the tensors, or null without one.
+    pub(crate) fn config(&self) -> Result<serde_json::Value, Error> {
+        let path = self.path.with_file_name("config.json");
+        if !path.exists() {
+            return Ok(serde_json::Value::Null);
+        }
+        json::read(&path).map_err(|error| unreadable(&path, &error))
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry, Error> {
+        self.tensors.get(name).ok_or_else(|| {
+            // Those that sort beside it show what it may have been called.
+            let before = self.tensors.range(..name.to_owned()).rev().take(2);
+            let after = self.tensors.range(name.to_owned()..).take(2);
+            let near: BTreeSet<&String> = before.chain(after).map(|(name, _)| name).collect();
+            let path = self.path.display();
+            Error::Checkpoint(format!("{path} has no tensor `{name}`; the nearest are {near:?}"))
+        })
+    }
+}
+
+/// The crate's own reader wants the whole file in memory, and names no tensor when it is cut off.
+fn read_header(file: &Path) -> Result<Vec<(String, Entry)>, Error> {
+    let broken = |cause: &dyn std::fmt::Display| {
+        Error::Checkpoint(format!("{} is not a whole safetensors file: {cause}", file.display()))
+    };
+    let mut reader = File::open(file).map_err(|error| unreadable(file, &error))?;
+    let size = reader.metadata().map_err(|error| unreadable(file, &error))?.len();
+    let mut prefix = [0; size_of::<u64>()];
+    reader.read_exact(&mut prefix).map_err(|_| broken(&"it has no header"))?;
+    let header_bytes = u64::from_le_bytes(prefix);
+    if header_bytes > MAX_HEADER_BYTES.min(size - prefix.len() as u64) {
+        return Err(broken(&format!("its header claims {header_bytes} bytes of its {size}")));
+    }
+    let header = io::BufReader::new(reader.take(header_bytes));
+    let metadata: Metadata = serde_json::from_reader(header).map_err(|error| broken(&error))?;
+
+    let start = prefix.len() as u64 + header_bytes;
+    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
+    tensors.sort_by_key(|(_, info)| info.data_offsets);
+    let entry = |(name, info): (String, &TensorInfo)| {
+        let end = start.saturating_add(info.data_offsets.1 as u64);
+        if end > size {
+            return Err(broken(&format!(
+                "it is cut off at byte {size}, and tensor `{name}` ends at {end}"
+            )));
+        }
+        Ok((name, Entry { file: file.to_owned(), start, info: info.clone() }))
+    };
+    tensors.into_iter().map(entry).collect()
+}
+
+pub(crate) fn flawed(tensor: &str, cause: std::fmt::Arguments<'_>) -> Error {
+    Error::Checkpoint(format!("tensor `{tensor}` {cause}"))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    Error::Checkpoint(format!("cannot read {}: {error}", path.display()))
+}

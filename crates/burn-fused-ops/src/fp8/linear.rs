@@ -1,0 +1,217 @@
+use super::{
+    Fp8Activations, Fp8Weights, GEMM, activations::upload, ops::*, quantize_fp8, require_shape,
+};
+use crate::{
+    Checkpoint, Error, Plan, check::as_matrix, checkpoint::flawed, error::require,
+    from_host::floats, host::fp8::Packed, ops::MaybeFloat, plan::hardware, setters::setters,
+};
+use burn::{
+    backend::Dispatch,
+    module::Module,
+    nn::Linear,
+    tensor::{DType, Device, Int, Tensor},
+};
+use fused_ops_kernels::{
+    blocks::{Layout, SLAB},
+    gemm::Gemm,
+};
+
+/// `input × weightᵀ + bias` on FP8 weights of one byte each, with the bias added in the GEMM's launch.
+///
+/// It is for inference: it has no gradient, and its weights are not part of a Burn record.
+///
+/// ```
+/// use burn::{nn::LinearConfig, tensor::{Device, Tensor}};
+/// use burn_fused_ops::nn::Fp8Linear;
+///
+/// let device = Device::flex();
+/// let layer = Fp8Linear::quantize(&LinearConfig::new(576, 192).init(&device))?;
+/// assert_eq!(layer.forward(Tensor::<3>::ones([2, 5, 576], &device)).dims(), [2, 5, 192]);
+/// # Ok::<(), burn_fused_ops::Error>(())
+/// ```
+#[derive(Module, Debug)]
+pub struct Fp8Linear {
+    /// One, unless projections were joined that do not end at a whole slab.
+    parts: Vec<Part>,
+    inputs: usize,
+}
+
+/// What one launch multiplies by.
+#[derive(Module, Debug)]
+struct Part {
+    words: Tensor<1, Int>,
+    scales: Tensor<1>,
+    bias: Option<Tensor<1>>,
+    outputs: usize,
+}
+
+/// The options of [`Fp8Linear::forward_with`].
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct GemmOptions {
+    /// Of the output: f32, f16 or bf16. By default, the one that the activations came from.
+    pub dtype: Option<DType>,
+    /// How the work is laid over the device.
+    pub plan: Plan,
+}
+
+impl GemmOptions {
+    setters!(with_dtype: dtype[some] = DType, with_plan: plan = Plan);
+}
+
+impl Fp8Linear {
+    /// A layer whose outputs are those of each of `projections` in turn, such as a block's queries,
+    /// keys and values. They take one launch if each but the last has a multiple of 32 outputs.
+    ///
+    /// # Errors
+    /// If there are none, their inputs differ, or the device cannot address them.
+    pub fn new(projections: &[Fp8Weights], device: &Device) -> Result<Self, Error> {
+        require(!projections.is_empty(), "projections", "at least one", 0)?;
+        let [_, inputs] = projections[0].dims();
+        for [_, found] in projections.iter().map(Fp8Weights::dims) {
+            require(
+                found == inputs,
+                "projections",
+                format_args!("{inputs} inputs in each"),
+                found,
+            )?;
+        }
+        let launches = projections.chunk_by(|before, _| before.dims()[0].is_multiple_of(SLAB));
+        let parts = launches.map(|joined| Part::new(joined, inputs, device));
+        Ok(Self { parts: parts.collect::<Result<_, _>>()?, inputs })
+    }
+
+    /// Loads each of `modules` by [`Fp8Weights::load`], and joins them as [`new`](Self::new) does.
+    ///
+    /// # Errors
+    /// As those two.
+    ///
+    /// ```
+    /// # use burn_fused_ops::{Checkpoint, nn::Fp8Linear};
+    /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/fp8");
+    /// let checkpoint = Checkpoint::open(folder)?;
+    /// let qkv = Fp8Linear::load(&checkpoint, &["q", "k", "v"], &burn::tensor::Device::flex())?;
+    /// assert_eq!(qkv.dims(), [160 + 40 + 40, 200]);
+    /// # Ok::<(), burn_fused_ops::Error>(())
+    /// ```
+    pub fn load(
+        checkpoint: &Checkpoint,
+        modules: &[impl AsRef<str>],
+        device: &Device,
+    ) -> Result<Self, Error> {
+        let mut projections: Vec<Fp8Weights> = Vec::new();
+        for module in modules.iter().map(AsRef::as_ref) {
+            let weights = Fp8Weights::load(checkpoint, module)?;
+            let ([_, found], [_, wanted]) =
+                (weights.dims(), projections.first().unwrap_or(&weights).dims());
+            if found != wanted {
+                let cause =
+                    format_args!("has {found} inputs, and cannot join a weight with {wanted}");
+                return Err(flawed(&format!("{module}.weight"), cause));
+            }
+            projections.push(weights);
+        }
+        Self::new(&projections, device)
+    }
+
+    /// Quantises a Burn layer by [`Fp8Weights::quantize`], onto its own device.
+    ///
+    /// # Errors
+    /// As that and [`new`](Self::new), and if the device failed.
+    pub fn quantize(linear: &Linear) -> Result<Self, Error> {
+        let weight = linear.weight.val();
+        let device = weight.device();
+        let mut weights =
+            Fp8Weights::quantize(&weight.transpose().try_into_data().map_err(Error::device)?)?;
+        if let Some(bias) = &linear.bias {
+            weights = weights.with_bias(bias.val().try_into_vec_as().map_err(Error::device)?)?;
+        }
+        Self::new(&[weights], &device)
+    }
+
+    /// The outputs and the inputs.
+    pub fn dims(&self) -> [usize; 2] {
+        [self.parts.iter().map(|part| part.outputs).sum(), self.inputs]
+    }
+
+    /// Takes [`Fp8Activations`], or a tensor, which [`quantize_fp8`] then takes a launch for.
+    ///
+    /// # Panics
+    /// If the input has the wrong width or device, or cannot be quantised.
+    #[track_caller]
+    pub fn forward<const D: usize>(&self, input: impl Into<Fp8Activations<D>>) -> Tensor<D> {
+        self.forward_with(input, GemmOptions::default())
+    }
+
+    /// [`forward`](Self::forward) with options.
+    ///
+    /// # Panics
+    /// As that does, and if the device lacks the dtype or cannot run the plan.
+    #[track_caller]
+    pub fn forward_with<const D: usize>(
+        &self,
+        input: impl Into<Fp8Activations<D>>,
+        options: GemmOptions,
+    ) -> Tensor<D> {
+        let input = input.into();
+        let (width, dtype) = (input.dims()[D - 1], options.dtype.unwrap_or(input.dtype()));
+        GEMM.expect(width == self.inputs, format_args!("an input of width {}", self.inputs), width);
+        GEMM.accept(crate::error::require_dtype(dtype, &input.device));
+        let mut outputs: Vec<Tensor<D>> =
+            self.parts.iter().map(|part| part.forward(&input, dtype, options.plan)).collect();
+        if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(outputs, D - 1) }
+    }
+}
+
+impl<const D: usize> From<Tensor<D>> for Fp8Activations<D> {
+    #[track_caller]
+    fn from(input: Tensor<D>) -> Self {
+        quantize_fp8(input)
+    }
+}
+
+impl Part {
+    fn new(joined: &[Fp8Weights], inputs: usize, device: &Device) -> Result<Self, Error> {
+        let outputs = joined.iter().map(|weights| weights.dims()[0]).sum();
+        require_shape([outputs, inputs])?;
+        let layout = Layout::weights([outputs, inputs]);
+        crate::error::require_addressable(layout.codes(), device)?;
+        let matrices = joined.iter().map(|weights| &weights.matrix);
+        let (words, scales) = upload(Packed::new(matrices, layout), device);
+
+        let bias = joined.iter().any(|weights| weights.bias.is_some()).then(|| {
+            let own =
+                |weights: &Fp8Weights| weights.bias.clone().unwrap_or(vec![0.0; weights.dims()[0]]);
+            let mut bias: Vec<f32> = joined.iter().flat_map(own).collect();
+            bias.resize(Gemm::pitch(outputs), 0.0);
+            floats(bias, [Gemm::pitch(outputs)], &words.device())
+        });
+        Ok(Self { words, scales, bias, outputs })
+    }
+
+    #[track_caller]
+    fn forward<const D: usize>(
+        &self,
+        input: &Fp8Activations<D>,
+        dtype: DType,
+        plan: Plan,
+    ) -> Tensor<D> {
+        GEMM.same_device("an input", input.device.clone(), &self.words.device());
+        let (mut dims, [tokens, inputs]) = (input.dims(), as_matrix(&input.dims()));
+        dims[D - 1] = self.outputs;
+        let sizes = [tokens, self.outputs, inputs];
+        if tokens * self.outputs == 0 {
+            return Tensor::empty(dims, (&input.device, dtype));
+        }
+        if let Some(hardware) = hardware(&input.device) {
+            GEMM.accept(plan.gemm(&hardware, sizes));
+        }
+        let output = Dispatch::fp8_gemm(
+            input.operand(),
+            Blockwise::of(&self.words, &self.scales),
+            MaybeFloat::new(self.bias.clone().map(bare)),
+            Product { sizes, shape: dims.into(), dtype, plan },
+        );
+        returned(output, &input.device)
+    }
+}

@@ -1,0 +1,132 @@
+//! FP8 on the host: its codes, its scales, and its layout on a device.
+
+use fused_ops_kernels::{
+    blocks::{BLOCK, CHUNK, Layout},
+    quantize::SMALLEST_SCALE,
+};
+
+const LARGEST: f32 = 448.0;
+
+/// Rounds to the nearest e4m3fn value, with ties to even, and saturates.
+pub(crate) fn encode(value: f32) -> u8 {
+    let magnitude = value.abs().min(LARGEST);
+    // Counted from that of the smallest normal value, 2^-6.
+    let binade = (magnitude.to_bits() >> 23).saturating_sub(127 - 6);
+    // The last place of this is one step of that binade, so the sum's low bits count steps.
+    let adder = f32::from_bits((binade + 127 - 6 + 20) << 23);
+    let steps = (adder + magnitude).to_bits() as u8;
+    let code = if value.is_nan() { 0x7F } else { binade as u8 * 8 + steps };
+    code | u8::from(value.is_sign_negative()) << 7
+}
+
+#[cfg(feature = "flex")]
+pub(crate) fn decode(code: u8) -> f32 {
+    let magnitude = match (code >> 3 & 15, code & 7) {
+        (15, 7) => f32::NAN,
+        (0, steps) => f32::from(steps) / 512.0,
+        (binade, steps) => f32::from(8 + steps) * 2f32.powi(i32::from(binade) - 10),
+    };
+    if code & 0x80 == 0 { magnitude } else { -magnitude }
+}
+
+/// A matrix in FP8, row after row.
+#[derive(Debug, Clone)]
+pub(crate) struct Matrix {
+    pub shape: [usize; 2],
+    pub codes: Vec<u8>,
+    /// `[rows / height, blocks]`, both rounded up.
+    pub scales: Vec<f32>,
+    /// The rows that share a scale.
+    pub height: usize,
+}
+
+impl Matrix {
+    /// Each scale is its block's largest finite magnitude over 448.
+    pub fn quantize(values: &[f32], shape @ [_, width]: [usize; 2], height: usize) -> Self {
+        let (mut codes, mut scales) = (Vec::with_capacity(values.len()), Vec::new());
+        for band in values.chunks((height * width).max(1)) {
+            let first = scales.len();
+            scales.resize(first + width.div_ceil(BLOCK), SMALLEST_SCALE);
+            let groups = || band.chunks(width).flat_map(|row| (first..).zip(row.chunks(BLOCK)));
+            for (index, group) in groups() {
+                let finite = group.iter().map(|value| value.abs()).filter(|size| size.is_finite());
+                scales[index] = scales[index].max(finite.fold(0.0, f32::max) / LARGEST);
+            }
+            for (index, group) in groups() {
+                codes.extend(group.iter().map(|value| encode(value / scales[index])));
+            }
+        }
+        Self { shape, codes, scales, height }
+    }
+
+    /// The scales that a matrix of this shape has, down and across.
+    pub fn scale_shape([rows, width]: [usize; 2], height: usize) -> [usize; 2] {
+        [rows.div_ceil(height), width.div_ceil(BLOCK)]
+    }
+
+    /// Calls `run` with each run of codes that stays whole in `layout`: where it is here, and there.
+    /// This matrix starts at the row `first` there.
+    fn runs(
+        &self,
+        layout: Layout,
+        first: usize,
+        mut run: impl FnMut(std::ops::Range<usize>, usize),
+    ) {
+        let [rows, width] = self.shape;
+        for row in 0..rows {
+            for column in (0..width).step_by(CHUNK) {
+                let end = width.min(column + CHUNK);
+                run(
+                    row * width + column..row * width + end,
+                    layout.code_index(first + row, column),
+                );
+            }
+        }
+    }
+
+    /// Each row's scales, as [`runs`](Self::runs) gives its codes.
+    fn scale_places(
+        &self,
+        layout: Layout,
+        first: usize,
+    ) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (height, blocks) = (self.height, self.shape[1].div_ceil(BLOCK));
+        (0..self.shape[0]).flat_map(move |row| {
+            (0..blocks).map(move |block| {
+                (row / height * blocks + block, layout.scale_index(first + row, block))
+            })
+        })
+    }
+}
+
+/// A matrix in FP8, as a device holds it.
+pub(crate) struct Packed {
+    pub words: Vec<i32>,
+    pub scales: Vec<f32>,
+}
+
+impl Packed {
+    /// `parts` stacked, each starting at a row that starts a scale of `layout`.
+    pub fn new<'a>(parts: impl IntoIterator<Item = &'a Matrix>, layout: Layout) -> Self {
+        let (mut words, mut scales) = (vec![0; layout.codes() / 4], vec![0.0; layout.scales()]);
+        let (bytes, mut first): (&mut [u8], usize) = (bytemuck::cast_slice_mut(&mut words), 0);
+        for part in parts {
+            part.runs(layout, first, |run, to| {
+                bytes[to..][..run.len()].copy_from_slice(&part.codes[run])
+            });
+            part.scale_places(layout, first).for_each(|(from, to)| scales[to] = part.scales[from]);
+            first += part.shape[0];
+        }
+        Self { words, scales }
+    }
+
+    /// The activations of `shape` that this holds.
+    pub fn unpack(&self, shape @ [rows, width]: [usize; 2]) -> Matrix {
+        let (layout, bytes) = (Layout::activations(shape), bytemuck::cast_slice(&self.words));
+        let mut matrix = Matrix { shape, codes: Vec::new(), scales: Vec::new(), height: 1 };
+        let mut codes = Vec::with_capacity(rows * width);
+        matrix.runs(layout, 0, |run, from| codes.extend_from_slice(&bytes[from..][..run.len()]));
+        matrix.scales = matrix.scale_places(layout, 0).map(|(_, from)| self.scales[from]).collect();
+        Matrix { codes, ..matrix }
+    }
+}

@@ -1,0 +1,67 @@
+//! The GEMM for a few tokens, which is bound by reading the weights. A cube has one slab, and its
+//! planes take the blocks in turn, so that even a narrow layer has enough loads in flight.
+
+use super::{epilogue::*, operand::Operand, slab::*, tiling::Tiling};
+use crate::parts::grid::grid_row;
+use cubecl::prelude::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Decode {
+    pub tokens: usize,
+    pub planes: usize,
+    /// Widens with the device's own conversion.
+    pub converts: bool,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn decode_gemm<O: Float>(
+    activations: &Operand,
+    weights: &Operand,
+    epilogue: &mut Epilogue<O>,
+    tiling: &Tiling,
+    #[comptime] plan: Decode,
+    #[define(O)] _dtype: ElemType,
+) {
+    let (groups, planes) = (comptime![plan.tokens / GROUP], comptime![plan.planes]);
+    let converts = comptime![plan.converts];
+    let (corner, plane) = (tiling.corner(grid_row()), UNIT_POS as usize / LANES);
+    let bias = epilogue.bias(corner.output + lane_output());
+
+    let mut sums = Sums::zeros(groups);
+    let mut slab_codes = SlabCodes::new();
+    let mut codes = GroupCodes::new(groups);
+    // Each turn multiplies what the last one loaded. Were both in one turn, the assembler would
+    // hold half the loads back to save registers.
+    for block in range_stepped(plane, tiling.blocks + planes, planes.runtime()) {
+        if block >= planes {
+            let slab = slab_codes.widened(converts);
+            #[unroll]
+            for group in 0..groups {
+                sums.add(group, &slab, &codes.widened(group, converts), codes.scales(group));
+            }
+        }
+        if block < tiling.blocks {
+            slab_codes.load(weights, block, corner.output);
+            #[unroll]
+            for group in 0..groups {
+                codes.load(group, activations, block, corner.token + group * GROUP);
+            }
+        }
+    }
+
+    let mut shares = Shared::<[Quad]>::new_slice(comptime![2 * groups * planes * LANES]);
+    #[unroll]
+    for index in 0..comptime![2 * groups] {
+        shares[index * planes * LANES + UNIT_POS as usize] = sums.quads[index];
+    }
+    sync_cube();
+    for index in range_stepped(plane, comptime![2 * groups].runtime(), planes.runtime()) {
+        let mut total = Quad::new(0.0f32);
+        #[unroll]
+        for other in 0..planes {
+            total += shares[(index * planes + other) * LANES + UNIT_POS as usize % LANES];
+        }
+        let token = corner.token + index / 2 * GROUP + lane_token() + index % 2;
+        epilogue.store(token, corner.output + lane_output(), total, bias);
+    }
+}

@@ -1,0 +1,107 @@
+//! The stages in shared memory, and a walk around them.
+
+use super::{ptx, shape::*};
+use crate::gemm::operand::Chunk;
+use cubecl::prelude::*;
+
+/// The copies that fill a stage, each issued by one plane.
+pub const FEEDS: usize = 4;
+
+/// Shared memory holds all stages' codes, then their scales, then their barriers.
+#[derive(CubeType)]
+pub struct Ring {
+    base: u32,
+    #[cube(comptime)]
+    plan: Hopper,
+}
+
+/// A place in the ring.
+#[derive(CubeType, CubeTypeMut)]
+pub struct Cursor {
+    pub stage: u32,
+    /// The parity of the lap.
+    lap: u32,
+}
+
+#[cube]
+impl Cursor {
+    pub fn start() -> Cursor {
+        Cursor { stage: 0, lap: 0 }
+    }
+}
+
+#[cube]
+impl Ring {
+    /// The whole cluster must call.
+    pub fn open(#[comptime] plan: Hopper) -> Ring {
+        let chunks = comptime![plan.stages() * plan.stage_bytes() / 16];
+        // The swizzle repeats every 1,024 bytes.
+        let memory = Shared::<[Chunk]>::new_aligned_slice(chunks, 1024usize);
+        let ring = Ring { base: ptx::shared_address::<Chunk>(&memory), plan };
+        if UNIT_POS < comptime![plan.stages() as u32] {
+            let cursor = Cursor { stage: UNIT_POS, lap: 0 };
+            let readers = comptime![4 * plan.groups * plan.cluster_cubes()];
+            ptx::init_barrier(ring.filled(&cursor), FEEDS);
+            ptx::init_barrier(ring.emptied(&cursor), readers);
+        }
+        if comptime![plan.cluster_cubes() > 1] {
+            ptx::sync_cluster();
+        } else {
+            sync_cube();
+        }
+        ring
+    }
+
+    /// A cube must outlive the others' arrivals at its barriers. The whole cluster must call.
+    pub fn close(&self) {
+        if comptime![self.plan.cluster_cubes() > 1] {
+            ptx::sync_cluster();
+        }
+    }
+
+    pub fn codes(&self, cursor: &Cursor) -> u32 {
+        self.base + cursor.stage * comptime![self.plan.code_bytes() as u32]
+    }
+
+    /// Of the stage's codes.
+    pub fn matrix_offset(&self, cursor: &Cursor) -> u32 {
+        ptx::matrix_offset(self.base) + cursor.stage * comptime![self.plan.code_bytes() as u32 / 16]
+    }
+
+    pub fn scales(&self, cursor: &Cursor) -> u32 {
+        let plan = comptime![self.plan];
+        let first = self.base + comptime![(plan.stages() * plan.code_bytes()) as u32];
+        first + cursor.stage * comptime![plan.scale_bytes() as u32]
+    }
+
+    /// The barrier that the stage's copies complete.
+    pub fn filled(&self, cursor: &Cursor) -> u32 {
+        let plan = comptime![self.plan];
+        let before = comptime![(plan.stages() * (plan.stage_bytes() - BARRIER_BYTES)) as u32];
+        self.base + before + cursor.stage * BARRIER_BYTES as u32
+    }
+
+    /// The barrier that each plane of the cluster arrives at once it has read the stage.
+    fn emptied(&self, cursor: &Cursor) -> u32 {
+        self.filled(cursor) + 8
+    }
+
+    pub fn wait_filled(&self, cursor: &Cursor) {
+        ptx::wait(self.filled(cursor), cursor.lap);
+    }
+
+    /// Waits for the last lap's readers. A new barrier counts as having seen them.
+    pub fn wait_emptied(&self, cursor: &Cursor) {
+        ptx::wait(self.emptied(cursor), cursor.lap ^ 1);
+    }
+
+    pub fn release(&self, cursor: &Cursor) {
+        ptx::arrive_everywhere(self.emptied(cursor), comptime![self.plan.cluster_cubes()]);
+    }
+
+    pub fn advance(&self, cursor: &mut Cursor) {
+        let wraps = cursor.stage == comptime![self.plan.stages() as u32 - 1];
+        cursor.stage = select(wraps, 0, cursor.stage + 1);
+        cursor.lap ^= u32::cast_from(wraps);
+    }
+}

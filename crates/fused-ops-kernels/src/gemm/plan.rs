@@ -1,0 +1,210 @@
+use super::{
+    cooperative::{Cooperative, SIDE},
+    decode::Decode,
+    epilogue::QUAD,
+    guess::estimate,
+    hopper::Hopper,
+    plain::Plain,
+    slab::LANES,
+    tiles::Tiles,
+};
+use crate::{Hardware, Refusal, blocks::SLAB};
+use std::fmt;
+
+/// The most tokens, and the most outputs.
+pub const MAX_ROWS: usize = 1 << 24;
+/// Keeps a unit's loop within lavapipe's cap on iterations.
+pub const MAX_INPUTS: usize = 1 << 20;
+
+/// How a GEMM is laid over the device. Any plan that a device can run serves any shape.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GemmPlan(pub(super) Kernel);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Kernel {
+    Hopper(Hopper),
+    Decode(Decode),
+    Tiles(Tiles),
+    Cooperative(Cooperative),
+    Plain(Plain),
+}
+
+impl GemmPlan {
+    /// The legal plans for `[tokens, outputs, inputs]`, best guess first.
+    pub fn legal(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
+        let mut plans: Vec<Self> = Self::all(hardware).collect();
+        plans.sort_by_cached_key(|plan| estimate(*plan, hardware, shape));
+        plans
+    }
+
+    /// The best guess, at the given cube dimension if there is one.
+    pub fn best(
+        hardware: &Hardware,
+        shape: [usize; 3],
+        cube_dim: Option<u32>,
+    ) -> Result<Self, Refusal> {
+        Self::all(hardware)
+            .filter(|plan| cube_dim.is_none_or(|units| plan.units() == units as usize))
+            .min_by_key(|plan| estimate(*plan, hardware, shape))
+            .ok_or_else(|| {
+                let mut known: Vec<usize> = Self::all(hardware).map(Self::units).collect();
+                known.sort_unstable();
+                known.dedup();
+                Refusal::UnplannedCubeDim { found: cube_dim.unwrap_or(0), known }
+            })
+    }
+
+    /// This plan, if the device can run it.
+    pub fn validated(self, hardware: &Hardware) -> Result<Self, Refusal> {
+        if self.fits(hardware) { Ok(self) } else { Err(Refusal::ForeignPlan(self.to_string())) }
+    }
+
+    /// The cubes of a cluster, along the tokens and along the outputs.
+    pub(super) fn cluster(self) -> [usize; 2] {
+        if let Kernel::Hopper(plan) = self.0 { plan.cluster } else { [1, 1] }
+    }
+
+    /// The [`tile`](Self::tile) of a whole cluster.
+    pub(super) fn span(self) -> [usize; 2] {
+        [0, 1].map(|axis| self.tile()[axis] * self.cluster()[axis])
+    }
+
+    /// The tokens and the outputs that a cube makes at a time.
+    pub(super) fn tile(self) -> [usize; 2] {
+        match self.0 {
+            Kernel::Hopper(plan) => [plan.tokens(), plan.outputs],
+            Kernel::Decode(plan) => [plan.tokens, SLAB],
+            Kernel::Tiles(plan) => [plan.tokens, plan.planes * SLAB],
+            Kernel::Cooperative(plan) => [plan.tokens, plan.planes * SIDE],
+            Kernel::Plain(plan) => [plan.tokens, plan.quads * QUAD],
+        }
+    }
+
+    pub(super) fn units(self) -> usize {
+        match self.0 {
+            Kernel::Hopper(plan) => plan.units(),
+            Kernel::Decode(Decode { planes, .. }) | Kernel::Tiles(Tiles { planes, .. }) => {
+                planes * LANES
+            }
+            Kernel::Cooperative(plan) => plan.planes * plan.lanes,
+            Kernel::Plain(plan) => plan.quads * plan.sharers,
+        }
+    }
+
+    fn fits(self, hardware: &Hardware) -> bool {
+        let matrices = hardware.matrices;
+        let in_registers = |converts: bool| matrices.registers && (matrices.fp8 || !converts);
+        self.units() <= hardware.max_units as usize
+            && match self.0 {
+                Kernel::Hopper(_) => matrices.warpgroups,
+                Kernel::Decode(plan) => in_registers(plan.converts),
+                Kernel::Tiles(plan) => {
+                    in_registers(plan.converts) && plan.shared_bytes() <= hardware.shared_bytes
+                }
+                Kernel::Cooperative(plan) => {
+                    matrices.fragments
+                        && plan.lanes == hardware.lanes as usize
+                        && plan.shared_bytes() <= hardware.shared_bytes
+                }
+                Kernel::Plain(_) => true,
+            }
+    }
+
+    fn all(hardware: &Hardware) -> impl Iterator<Item = Self> {
+        let hopper = HOPPER.map(|(groups, passes, outputs, cluster)| {
+            Kernel::Hopper(Hopper { groups, passes, outputs, cluster })
+        });
+        let in_registers = [true, false].into_iter().flat_map(|converts| {
+            let decode =
+                DECODE.map(|(tokens, planes)| Kernel::Decode(Decode { tokens, planes, converts }));
+            let tiles =
+                TILES.map(|(tokens, planes)| Kernel::Tiles(Tiles { tokens, planes, converts }));
+            decode.into_iter().chain(tiles)
+        });
+        let lanes = hardware.lanes as usize;
+        let cooperative = [(16, 2), (32, 4), (64, 4)]
+            .map(|(tokens, planes)| Kernel::Cooperative(Cooperative { tokens, planes, lanes }));
+        let units = hardware.team_near(128).units as usize;
+        let plain = [(1, 32), (4, 32), (8, 8)].map(|(tokens, sharers)| {
+            let sharers = units.min(sharers);
+            Kernel::Plain(Plain { tokens, quads: units / sharers, sharers })
+        });
+        let kernels = hopper.into_iter().chain(in_registers).chain(cooperative).chain(plain);
+        kernels.map(Self).filter(|plan| plan.fits(hardware))
+    }
+}
+
+/// Warpgroups, passes, outputs and cluster.
+const HOPPER: [(usize, usize, usize, [usize; 2]); 22] = [
+    (1, 1, 32, [1, 1]),
+    (1, 1, 64, [1, 1]),
+    (1, 1, 64, [1, 2]),
+    (1, 1, 128, [1, 1]),
+    (1, 1, 128, [2, 1]),
+    (2, 1, 32, [1, 2]),
+    (2, 1, 64, [1, 1]),
+    (2, 1, 64, [1, 2]),
+    (2, 1, 64, [1, 4]),
+    (2, 1, 128, [1, 1]),
+    (2, 1, 128, [2, 1]),
+    (2, 1, 128, [1, 2]),
+    (2, 1, 128, [2, 2]),
+    (2, 1, 160, [2, 1]),
+    (2, 1, 192, [2, 1]),
+    (3, 1, 128, [1, 2]),
+    (4, 1, 64, [1, 2]),
+    (2, 2, 64, [1, 2]),
+    (2, 2, 128, [1, 1]),
+    (2, 2, 128, [1, 2]),
+    (2, 2, 128, [2, 1]),
+    (3, 1, 128, [1, 1]),
+];
+/// Tokens and planes.
+const DECODE: [(usize, usize); 7] = [(8, 4), (8, 8), (8, 16), (16, 4), (16, 8), (16, 16), (32, 8)];
+const TILES: [(usize, usize); 5] = [(32, 4), (64, 4), (64, 8), (96, 4), (96, 8)];
+
+impl fmt::Display for GemmPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ([tokens, outputs], units) = (self.tile(), self.units());
+        let (name, detail) = match self.0 {
+            Kernel::Hopper(Hopper { cluster: [down, across], .. }) => {
+                ("hopper", format!(", cluster={down}x{across}"))
+            }
+            Kernel::Decode(Decode { converts, .. }) => ("decode", widening(converts)),
+            Kernel::Tiles(Tiles { converts, .. }) => ("tiles", widening(converts)),
+            Kernel::Cooperative(_) => ("cooperative", String::new()),
+            Kernel::Plain(_) => ("plain", String::new()),
+        };
+        write!(f, "{name}(cube_dim={units}, tile={tokens}x{outputs}{detail})")
+    }
+}
+
+fn widening(converts: bool) -> String {
+    format!(", widen={}", if converts { "convert" } else { "shift" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_device_has_plans_and_each_has_a_name_of_its_own() {
+        for hardware in Hardware::samples() {
+            let plans = GemmPlan::legal(&hardware, [5, 130, 256]);
+            assert_eq!(GemmPlan::best(&hardware, [5, 130, 256], None), Ok(plans[0]));
+            let names: std::collections::BTreeSet<_> =
+                plans.iter().map(|p| p.to_string()).collect();
+            assert_eq!(names.len(), plans.len());
+        }
+    }
+
+    #[test]
+    fn what_cannot_run_is_refused() {
+        let [nvidia, amd, ..] = Hardware::samples();
+        let hopper = GemmPlan::best(&nvidia, [4096; 3], None).unwrap();
+        assert!(matches!(hopper.0, Kernel::Hopper(_)));
+        assert!(matches!(hopper.validated(&amd), Err(Refusal::ForeignPlan(_))));
+        let odd = GemmPlan::best(&amd, [1, 1, 1], Some(35));
+        assert!(matches!(odd, Err(Refusal::UnplannedCubeDim { found: 35, .. })));
+    }
+}

@@ -1,0 +1,95 @@
+use super::{
+    kernel::{norm_and_quantize, quantize},
+    target::{Target, run_of},
+};
+use crate::{
+    Hardware, Heads, Refusal, Rms,
+    activation::Activation,
+    blocks::{BLOCK, Blocks, Layout},
+    heads::Binder,
+    norm::Residual,
+    parts::grid::{item_grid, row_grid},
+};
+use cubecl::prelude::*;
+
+/// Quantises the `[rows, 1, width]` of `input`. With a `gate`, they are twice as wide, and the second
+/// half multiplies the activation of the first.
+pub fn pointwise(
+    client: &Client,
+    input: &Heads,
+    gate: Option<Activation>,
+    output: &Blocks,
+) -> Result<(), Refusal> {
+    let hardware = Hardware::of(client);
+    let width = input.shape[2] / if gate.is_some() { 2 } else { 1 };
+    assert_fits(input, width, output);
+    let mut binder = Binder::new(&hardware, [input], width, output.layout.codes())?;
+    let (grid, team) = item_grid(&hardware, output.layout.codes() / run_of(hardware.lanes));
+    // SAFETY: `Heads` and `Blocks` vouch for their buffers, which have one shape. The kernel clamps
+    // what it reads, and tests what it writes.
+    unsafe {
+        quantize::launch_unchecked(
+            client,
+            grid,
+            team.cube_dim(),
+            binder.addresses,
+            binder.vector,
+            binder.bind(input),
+            Target::arg(output, team).0,
+            width / binder.vector,
+            gate,
+            input.dtype,
+        );
+    }
+    Ok(())
+}
+
+/// Quantises the RMS norm of the `[rows, 1, width]` of `input`, or of their sum with a residual.
+pub fn normed(
+    client: &Client,
+    cube_dim: Option<u32>,
+    input: &Heads,
+    residual: Option<Residual<'_>>,
+    (weight, rms): (&Heads, Rms),
+    output: &Blocks,
+) -> Result<(), Refusal> {
+    let hardware = Hardware::of(client);
+    let (dtype, shape @ [rows, _, width]) = (input.dtype, input.shape);
+    assert_fits(input, width, output);
+    let tensors = [input].into_iter().chain(residual.iter().flat_map(Residual::tensors));
+    tensors.clone().for_each(|tensor| tensor.assert_like(dtype, shape));
+    weight.assert_like(weight.dtype, [1, 1, width]);
+    let mut binder = Binder::new(&hardware, tensors.chain([weight]), 0, output.layout.codes())?;
+
+    let usual = || Ok(hardware.team_near(output.layout.blocks * BLOCK / run_of(hardware.lanes)));
+    let team = cube_dim.map_or_else(usual, |units| hardware.team(units))?;
+    let (target, runs) = Target::arg(output, team);
+    // SAFETY: as in `pointwise`.
+    unsafe {
+        norm_and_quantize::launch_unchecked(
+            client,
+            row_grid(rows, 1),
+            team.cube_dim(),
+            binder.addresses,
+            binder.vector,
+            binder.bind(input),
+            residual.map(|residual| residual.bind(&mut binder)).into(),
+            binder.bind(weight),
+            target,
+            rms.arg(width),
+            width / binder.vector,
+            team,
+            runs > team.units as usize,
+            [dtype, weight.dtype],
+        );
+    }
+    Ok(())
+}
+
+fn assert_fits(input: &Heads, width: usize, output: &Blocks) {
+    let [rows, heads, _] = input.shape;
+    assert!(
+        heads == 1 && output.layout == Layout::activations([rows, width]),
+        "a buffer of the wrong shape"
+    );
+}

@@ -1,0 +1,9 @@
+//! Activations into FP8, with a scale for each 128 columns of a row: as they are, or straight from a
+//! gated activation or a norm, with no rounding between.
+
+mod kernel;
+mod launch;
+mod target;
+
+pub use launch::{normed, pointwise};
+pub use target::SMALLEST_SCALE;

@@ -1,0 +1,143 @@
+use crate::{layers::noise, support::*};
+use burn::{
+    module::Param,
+    nn::Linear,
+    tensor::{DType, Device, Tensor},
+};
+use burn_fused_ops::{nn::Fp8Linear, *};
+use fused_ops_reference::gemm::{BLOCK, Operand, Values};
+use fused_ops_workspace::gemm::input;
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Needs::Nothing;
+        a_quantised_linear_has_each_weight_to_half_a_step,
+        joined_projections_equal_separate_ones,
+        the_output_follows_the_input,
+        wrong_arguments_name_the_cause,
+    );
+    tests!(suite, Needs::Kernels; weights_take_one_byte_each);
+}
+
+fn weights(shape: [usize; 2], seed: u64) -> Fp8Weights {
+    let Operand { codes, scales, .. } = Operand::random(shape, BLOCK, Values::Exact, seed);
+    Fp8Weights::from_codes(shape, codes, scales).unwrap()
+}
+
+/// In codes, so that no scale rounds.
+pub fn identity(size: usize, device: &Device) -> Fp8Activations<2> {
+    let codes =
+        (0..size * size).map(|cell| if cell % (size + 1) == 0 { 0x38 } else { 0 }).collect();
+    Fp8Activations::from_codes([size; 2], codes, vec![1.0; size * size.div_ceil(BLOCK)], device)
+        .unwrap()
+}
+
+fn a_quantised_linear_has_each_weight_to_half_a_step(device: &Device) {
+    // Blocks of very different sizes, which one scale could not serve.
+    let mut rows = read(noise([140, 150], DType::F32, 1, device));
+    rows[128..].iter_mut().flatten().for_each(|weight| *weight *= 1e-7);
+    rows.iter_mut().for_each(|row| row[128..].iter_mut().for_each(|weight| *weight *= 1e7));
+    let weight = Param::from_tensor(f32s(&rows, device));
+    let layer = Fp8Linear::quantize(&Linear { weight, bias: None }).unwrap();
+    assert_eq!(layer.dims(), [150, 140]);
+    for (input, (got, want)) in
+        read(layer.forward(identity(140, device))).iter().zip(&rows).enumerate()
+    {
+        for (output, (got, want)) in got.iter().zip(want).enumerate() {
+            let block = rows.chunks(BLOCK).nth(input / BLOCK).unwrap().iter();
+            let block = block.flat_map(|row| row.chunks(BLOCK).nth(output / BLOCK).unwrap());
+            let smallest_step =
+                block.fold(0f32, |peak, weight| peak.max(weight.abs())) / 448.0 / 512.0;
+            assert!(
+                (got - want).abs() <= (want.abs() / 8.0).max(smallest_step) / 2.0,
+                "{got} for {want}"
+            );
+        }
+    }
+
+    let bias = Some(Param::from_tensor(Tensor::from_floats([5.0, -6.0], device)));
+    let linear = Linear { weight: Param::from_tensor(f32s(&[[448.0, 224.0]], device)), bias };
+    assert_eq!(
+        read(Fp8Linear::quantize(&linear).unwrap().forward(identity(1, device))),
+        [[453.0, 218.0]]
+    );
+}
+
+fn joined_projections_equal_separate_ones(device: &Device) {
+    let tokens = input(&Operand::random([9, 300], 1, Values::Exact, 1), device).unwrap();
+    for outputs in [[576, 192, 192], [32, 160, 7], [80, 16, 33]] {
+        let mut parts = outputs.map(|outputs| weights([outputs, 300], outputs as u64));
+        parts[1] =
+            parts[1].clone().with_bias((0..outputs[1]).map(|bias| bias as f32).collect()).unwrap();
+        let alone = |part| {
+            Fp8Linear::new(std::slice::from_ref(part), device).unwrap().forward(tokens.clone())
+        };
+        let want = read(Tensor::cat(parts.iter().map(alone).collect(), 1));
+        let joined = Fp8Linear::new(&parts, device).unwrap();
+        for plan in Plan::for_gemm([9, joined.dims()[0], 300], device) {
+            let got = joined.forward_with(tokens.clone(), GemmOptions::default().with_plan(plan));
+            assert!(read(got) == want, "{outputs:?}, {plan}");
+        }
+    }
+}
+
+fn the_output_follows_the_input(device: &Device) {
+    let dtype = if device.supports_dtype(DType::F16) { DType::F16 } else { DType::F32 };
+    for device in &[device.clone(), device.clone().autodiff()] {
+        let layer = Fp8Linear::new(&[weights([7, 20], 1)], device).unwrap();
+        let tokens = noise([2, 3, 20], dtype, 2, device);
+        let output = layer.forward(tokens.clone());
+        assert_eq!(
+            (output.dims(), output.dtype(), output.is_autodiff()),
+            ([2, 3, 7], dtype, device.is_autodiff())
+        );
+        // Burn's own ops must follow the padded rows.
+        let flat = read(layer.forward(tokens.reshape([6, 20]))).concat();
+        assert_eq!(read(output.clone().reshape([42])), [flat.clone()]);
+        assert_eq!(read(-(-output)).concat(), flat);
+    }
+}
+
+fn weights_take_one_byte_each(device: &Device) {
+    let in_use = || {
+        device.sync().unwrap();
+        device.memory_pool_usage().unwrap().bytes_in_use
+    };
+    let before = in_use();
+    let _layer = Fp8Linear::new(&[weights([1024, 2048], 1)], device).unwrap();
+    let bytes = (in_use() - before) as f64;
+    assert!((1.0..1.01).contains(&(bytes / (1024.0 * 2048.0))), "{bytes} bytes");
+}
+
+fn wrong_arguments_name_the_cause(device: &Device) {
+    let layer = Fp8Linear::new(&[weights([4, 8], 1)], device).unwrap();
+    let tokens = |width| noise([1, width], DType::F32, 1, device);
+    assert_panics("Fp8Linear: wanted an input of width 8, found 9", || layer.forward(tokens(9)));
+    assert_panics("Fp8Linear: invalid dtype", || {
+        layer.forward_with(tokens(8), GemmOptions::default().with_dtype(DType::I32))
+    });
+    if hardware(device).is_some() {
+        assert_panics("Fp8Linear: wanted a cube dimension of", || {
+            layer.forward_with(tokens(8), GemmOptions::default().with_plan(Plan::with_cube_dim(35)))
+        });
+    }
+    for (error, cause) in [
+        (
+            Fp8Weights::from_codes([2, 2], vec![0; 3], vec![1.0]).err(),
+            "invalid codes: wanted 2 × 2, found 3",
+        ),
+        (
+            Fp8Weights::from_codes([129, 1], vec![0; 129], vec![1.0]).err(),
+            "invalid scales: wanted 2 × 1",
+        ),
+        (Fp8Weights::from_codes([1, 1], vec![0], vec![NAN]).err(), "wanted finite numbers"),
+        (Fp8Weights::from_codes([usize::MAX; 2], vec![], vec![]).err(), "at most 16777216 rows"),
+        (weights([4, 8], 1).with_bias(vec![0.0]).err(), "invalid bias: wanted 4 values"),
+        (
+            Fp8Linear::new(&[weights([4, 8], 1), weights([4, 9], 1)], device).err(),
+            "8 inputs in each",
+        ),
+        (Fp8Linear::new(&[], device).err(), "at least one"),
+    ] {
+        assert!(error.as_ref().is_some_and(|error| error.to_string().contains(cause)), "{error:?}");
+    }
+}

@@ -1,0 +1,13 @@
+mod checkpoint;
+mod gemm;
+mod linear;
+mod quantize;
+
+use crate::support::Suite;
+
+pub fn register(suite: &mut Suite) {
+    quantize::register(suite);
+    gemm::register(suite);
+    linear::register(suite);
+    checkpoint::register(suite);
+}

@@ -1,5 +1,5 @@
 //! The GEMM for a few tokens, which is bound by reading the weights. A cube has one slab, and its
-//! planes take the blocks in turn, so that even a narrow layer has enough loads in flight.
+//! planes take the half blocks in turn, so that even a narrow layer has enough loads in flight.
 
 use super::{epilogue::*, operand::Operand, slab::*, tiling::Tiling};
 use crate::parts::grid::grid_row;
@@ -27,25 +27,18 @@ pub fn decode_gemm<O: Float>(
     let (corner, plane) = (tiling.corner(grid_row()), UNIT_POS as usize / LANES);
     let bias = epilogue.bias(corner.output + lane_output());
 
-    let mut sums = Sums::zeros(groups);
-    let mut slab_codes = SlabCodes::new();
-    let mut codes = GroupCodes::new(groups);
+    let mut sums = Sums::zeros(groups, converts);
+    let mut slab = Codes::<f32>::new(QUAD);
+    let mut tokens = Codes::<Two>::new(groups);
     // Each turn multiplies what the last one loaded. Were both in one turn, the assembler would
-    // hold half the loads back to save registers.
-    for block in range_stepped(plane, tiling.blocks + planes, planes.runtime()) {
-        if block >= planes {
-            let slab = slab_codes.widened(converts);
-            #[unroll]
-            for group in 0..groups {
-                sums.add(group, &slab, &codes.widened(group, converts), codes.scales(group));
-            }
+    // hold some loads back to save registers.
+    for half in range_stepped(plane, 2 * tiling.blocks + planes, planes.runtime()) {
+        if half >= planes {
+            sums.add(&slab.widened(converts), &tokens.widened(converts), 0usize, groups);
         }
-        if block < tiling.blocks {
-            slab_codes.load(weights, block, corner.output);
-            #[unroll]
-            for group in 0..groups {
-                codes.load(group, activations, block, corner.token + group * GROUP);
-            }
+        if half < 2 * tiling.blocks {
+            load_slab(&mut slab, weights, half, corner.output);
+            load_groups(&mut tokens, activations, half, corner.token, GROUP);
         }
     }
 
@@ -61,7 +54,6 @@ pub fn decode_gemm<O: Float>(
         for other in 0..planes {
             total += shares[(index * planes + other) * LANES + UNIT_POS as usize % LANES];
         }
-        let token = corner.token + index / 2 * GROUP + lane_token() + index % 2;
-        epilogue.store(token, corner.output + lane_output(), total, bias);
+        epilogue.store(corner.token + lane_token(index), corner.output + lane_output(), total, bias);
     }
 }

@@ -111,9 +111,7 @@ impl GemmPlan {
     }
 
     fn all(hardware: &Hardware) -> impl Iterator<Item = Self> {
-        let hopper = HOPPER.map(|(groups, passes, outputs, cluster)| {
-            Kernel::Hopper(Hopper { groups, passes, outputs, cluster })
-        });
+        let hopper = HOPPER.map(|(groups, outputs, cluster)| Kernel::Hopper(Hopper { groups, outputs, cluster }));
         let in_registers = [true, false].into_iter().flat_map(|converts| {
             let decode =
                 DECODE.map(|(tokens, planes)| Kernel::Decode(Decode { tokens, planes, converts }));
@@ -134,34 +132,11 @@ impl GemmPlan {
     }
 }
 
-/// Warpgroups, passes, outputs and cluster.
-const HOPPER: [(usize, usize, usize, [usize; 2]); 22] = [
-    (1, 1, 32, [1, 1]),
-    (1, 1, 64, [1, 1]),
-    (1, 1, 64, [1, 2]),
-    (1, 1, 128, [1, 1]),
-    (1, 1, 128, [2, 1]),
-    (2, 1, 32, [1, 2]),
-    (2, 1, 64, [1, 1]),
-    (2, 1, 64, [1, 2]),
-    (2, 1, 64, [1, 4]),
-    (2, 1, 128, [1, 1]),
-    (2, 1, 128, [2, 1]),
-    (2, 1, 128, [1, 2]),
-    (2, 1, 128, [2, 2]),
-    (2, 1, 160, [2, 1]),
-    (2, 1, 192, [2, 1]),
-    (3, 1, 128, [1, 2]),
-    (4, 1, 64, [1, 2]),
-    (2, 2, 64, [1, 2]),
-    (2, 2, 128, [1, 1]),
-    (2, 2, 128, [1, 2]),
-    (2, 2, 128, [2, 1]),
-    (3, 1, 128, [1, 1]),
-];
+/// Warpgroups, outputs and cluster.
+const HOPPER: [(usize, usize, [usize; 2]); 12] = [(1,32,[1,1]),(1,64,[1,1]),(1,128,[1,1]),(1,128,[2,1]),(2,32,[1,1]),(2,64,[1,1]),(2,128,[1,1]),(2,128,[2,1]),(2,128,[1,2]),(3,128,[1,1]),(3,128,[1,2]),(3,128,[2,1])];
 /// Tokens and planes.
-const DECODE: [(usize, usize); 7] = [(8, 4), (8, 8), (8, 16), (16, 4), (16, 8), (16, 16), (32, 8)];
-const TILES: [(usize, usize); 5] = [(32, 4), (64, 4), (64, 8), (96, 4), (96, 8)];
+const DECODE: [(usize, usize); 9] = [(8, 4), (8, 8), (8, 16), (8, 32), (16, 4), (16, 8), (16, 16), (32, 4), (32, 8)];
+const TILES: [(usize, usize); 7] = [(32, 4), (64, 4), (64, 8), (64, 12), (96, 4), (96, 8), (128, 4)];
 
 impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,7 +1,8 @@
 //! A plane's 32 outputs, times groups of 8 tokens, on the m16n8k16 instruction.
 //!
-//! The weights are its left operand, and go from memory straight to registers. Four lanes share a
-//! row, and each takes two chunks of a block: the instruction pairs up equal places in the two
+//! The weights are its left operand, and go from memory straight to registers. Work goes by half
+//! blocks, since a whole one would leave too few registers to overlap the instructions. Four lanes
+//! share a row, each with one chunk of the half: the instruction pairs up equal places in its two
 //! operands, so any order of the columns will do. Those lanes take four adjacent outputs, so their
 //! sums are quads.
 
@@ -12,16 +13,17 @@ use half::f16;
 pub const LANES: usize = 32;
 /// The tokens that one instruction takes.
 pub const GROUP: usize = 8;
-/// The instructions that a block takes, each with one word of a lane's two chunks.
-pub const STEPS: usize = 8;
+/// The instructions that half a block takes, each with one word of a lane's chunk.
+pub const STEPS: usize = 4;
 
 type Pair = Vector<f16, Const<2>>;
-pub type TokenScales = Vector<f32, Const<2>>;
+/// A value for each of a lane's two tokens.
+pub type Two = Vector<f32, Const<2>>;
 
-/// The first of the two tokens of a group that a lane has sums for.
+/// The token of a lane's `index`th quad of [`Sums`].
 #[cube]
-pub fn lane_token() -> usize {
-    UNIT_POS as usize % 4 * 2
+pub fn lane_token(index: usize) -> usize {
+    index / 2 * GROUP + UNIT_POS as usize % 4 * 2 + index % 2
 }
 
 /// The first of the four outputs of a slab that a lane has sums for.
@@ -30,139 +32,151 @@ pub fn lane_output() -> usize {
     UNIT_POS as usize % LANES / 4 * QUAD
 }
 
-/// A lane's codes of one block of a group of tokens.
+#[cube]
+fn lane_chunk(operand: &Operand, half: usize, row: usize) -> Chunk {
+    operand.chunk(half / 2, row, half % 2 * 4 + UNIT_POS as usize % 4)
+}
+
+/// Rows of half a block, a chunk of each to a lane.
 #[derive(CubeType)]
-pub struct GroupCodes {
+pub struct Codes<S: CubePrimitive> {
     chunks: Array<Chunk>,
-    scales: Array<TokenScales>,
+    scales: Array<S>,
+    #[cube(comptime)]
+    rows: usize,
+}
+
+/// [`Codes`] in f16.
+#[derive(CubeType)]
+pub struct Widened<S: CubePrimitive> {
+    /// `[row, step]`.
+    pub steps: Array<Pairs>,
+    pub scales: Array<S>,
 }
 
 #[cube]
-impl GroupCodes {
-    pub fn new(#[comptime] groups: usize) -> GroupCodes {
-        GroupCodes { chunks: Array::new(comptime![2 * groups]), scales: Array::new(groups) }
+impl<S: CubePrimitive> Codes<S> {
+    /// A slab has a [`QUAD`] of rows and one scale. Tokens have one of each for each group.
+    pub fn new(#[comptime] rows: usize) -> Codes<S> {
+        Codes::<S> { chunks: Array::new(rows), scales: Array::new(rows), rows }
     }
 
-    /// Loads the group that starts at `token` into `slot`.
-    pub fn load(&mut self, slot: usize, activations: &Operand, block: usize, token: usize) {
-        let row = token + UNIT_POS as usize % LANES / 4;
-        let mut scales = TokenScales::empty();
+    pub fn widened(&self, #[comptime] converts: bool) -> Widened<S> {
+        let mut steps = Array::<Pairs>::new(comptime![self.rows * STEPS]);
+        let mut scales = Array::<S>::new(self.rows);
         #[unroll]
-        for half in 0..2usize {
-            self.chunks[slot * 2 + half] = activations.chunk(block, row, lane_token() + half);
-            scales.insert(half, activations.token_scale(block, token + lane_token() + half));
+        for row in 0..self.rows {
+            let words = self.chunks[row];
+            #[unroll]
+            for step in 0..STEPS {
+                steps[row * STEPS + step] = pairs(words.extract(step), converts);
+            }
+            scales[row] = self.scales[row];
         }
-        self.scales[slot] = scales;
-    }
-
-    pub fn widened(&self, slot: usize, #[comptime] converts: bool) -> Array<Pairs> {
-        let mut steps = Array::<Pairs>::new(STEPS);
-        #[unroll]
-        for step in 0..STEPS {
-            steps[step] = pairs(self.chunks[slot * 2 + step / 4].extract(step % 4), converts);
-        }
-        steps
-    }
-
-    pub fn scales(&self, slot: usize) -> TokenScales {
-        self.scales[slot]
+        Widened::<S> { steps, scales }
     }
 }
 
-/// A lane's codes of one block of a slab.
-#[derive(CubeType)]
-pub struct SlabCodes {
-    chunks: Array<Chunk>,
-    scale: Array<f32>,
-}
-
+/// Loads the slab that starts at `output`.
 #[cube]
-impl SlabCodes {
-    pub fn new() -> SlabCodes {
-        SlabCodes { chunks: Array::new(2 * QUAD), scale: Array::new(1usize) }
-    }
-
-    /// Loads the slab that starts at `output`.
-    pub fn load(&mut self, weights: &Operand, block: usize, output: usize) {
-        #[unroll]
-        for index in 0..2 * QUAD {
-            let row = output + lane_output() + index / 2;
-            self.chunks[index] = weights.chunk(block, row, lane_token() + index % 2);
-        }
-        self.scale[0] = weights.output_scale(block, output);
-    }
-
-    pub fn widened(&self, #[comptime] converts: bool) -> Slab {
-        let mut steps = Array::<Pairs>::new(QUAD * STEPS);
-        #[unroll]
-        for index in 0..QUAD * STEPS {
-            steps[index] = pairs(self.chunks[index / 4].extract(index % 4), converts);
-        }
-        Slab { steps, scale: self.scale[0] * comptime![pair_gain(converts)] }
+pub fn load_slab(codes: &mut Codes<f32>, weights: &Operand, half: usize, output: usize) {
+    let scale = weights.output_scale(half / 2, output);
+    #[unroll]
+    for row in 0..QUAD {
+        codes.chunks[row] = lane_chunk(weights, half, output + lane_output() + row);
+        codes.scales[row] = scale;
     }
 }
 
-/// One block of a slab, in f16.
-#[derive(CubeType)]
-pub struct Slab {
-    /// `[row of the quad, step]`.
-    steps: Array<Pairs>,
-    scale: f32,
+/// Loads groups that start at `token`, and then each `stride` further.
+#[cube]
+pub fn load_groups(
+    codes: &mut Codes<Two>,
+    activations: &Operand,
+    half: usize,
+    token: usize,
+    #[comptime] stride: usize,
+) {
+    #[unroll]
+    for group in 0..codes.rows {
+        let first = token + group * stride;
+        codes.chunks[group] = lane_chunk(activations, half, first + UNIT_POS as usize % LANES / 4);
+        let mut scales = Two::empty();
+        #[unroll]
+        for index in 0..2usize {
+            scales.insert(index, activations.token_scale(half / 2, first + lane_token(index)));
+        }
+        codes.scales[group] = scales;
+    }
 }
 
-/// A lane's totals: `[group, token of its two]`.
+/// A lane's totals: two quads for each group.
 #[derive(CubeType)]
 pub struct Sums {
     pub quads: Array<Quad>,
+    #[cube(comptime)]
+    converts: bool,
 }
 
 #[cube]
 impl Sums {
-    pub fn zeros(#[comptime] groups: usize) -> Sums {
+    pub fn zeros(#[comptime] groups: usize, #[comptime] converts: bool) -> Sums {
         let mut quads = Array::<Quad>::new(comptime![2 * groups]);
         #[unroll]
         for index in 0..comptime![2 * groups] {
             quads[index] = Quad::new(0.0f32);
         }
-        Sums { quads }
+        Sums { quads, converts }
     }
 
-    /// Adds one block's product of `slab` and a group of tokens.
-    pub fn add(&mut self, group: usize, slab: &Slab, tokens: &Array<Pairs>, scales: TokenScales) {
+    /// Adds the product of `slab` and some `groups` of tokens, from the group `first` on. Each step
+    /// goes through all of them, so that no instruction waits for the one before.
+    pub fn add(
+        &mut self,
+        slab: &Widened<f32>,
+        tokens: &Widened<Two>,
+        #[comptime] first: usize,
+        #[comptime] groups: usize,
+    ) {
         let instruction = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
-        let mut products = Array::<Vector<f32, Const<2>>>::new(QUAD);
+        // For each group, the quad's first two outputs and then its last two.
+        let mut products = Sequence::<Array<Two>>::new();
         #[unroll]
-        for half in 0..2usize {
-            let mut rows = Array::<Vector<f32, Const<2>>>::new(2usize);
-            rows[0] = Vector::new(0.0f32);
-            rows[1] = Vector::new(0.0f32);
+        for _ in 0..comptime![2 * groups] {
+            let mut zeros = Array::<Two>::new(2usize);
+            zeros[0] = Two::new(0.0f32);
+            zeros[1] = Two::new(0.0f32);
+            products.push(zeros);
+        }
+        #[unroll]
+        for step in 0..STEPS {
             #[unroll]
-            for step in 0..STEPS {
+            for side in 0..2usize {
                 let mut left = Array::<Pair>::new(4usize);
-                let mut right = Array::<Pair>::new(2usize);
                 #[unroll]
                 for register in 0..4usize {
-                    let row = slab.steps[(half * 2 + register % 2) * STEPS + step];
+                    let row = slab.steps[(side * 2 + register % 2) * STEPS + step];
                     left[register] = Pair::reinterpret(row.extract(register / 2));
                 }
                 #[unroll]
-                for register in 0..2usize {
-                    right[register] = Pair::reinterpret(tokens[step].extract(register));
+                for group in 0..groups {
+                    let (mut right, row) = (Array::<Pair>::new(2usize), tokens.steps[group * STEPS + step]);
+                    right[0] = Pair::reinterpret(row.extract(0usize));
+                    right[1] = Pair::reinterpret(row.extract(1usize));
+                    instruction.execute_inplace(&left, &right, products.index_mut(group * 2 + side));
                 }
-                instruction.execute_inplace(&left, &right, &mut rows);
             }
-            products[half * 2] = rows[0];
-            products[half * 2 + 1] = rows[1];
         }
+        let slab_scale = slab.scales[0] * comptime![pair_gain(self.converts)];
         #[unroll]
-        for token in 0..2usize {
+        for index in 0..comptime![2 * groups] {
             let mut quad = Quad::empty();
             #[unroll]
             for row in 0..QUAD {
-                quad.insert(row, products[row].extract(token));
+                quad.insert(row, products.index(index / 2 * 2 + row / 2)[row % 2].extract(index % 2));
             }
-            let (index, scale) = (group * 2 + token, slab.scale * scales.extract(token));
-            self.quads[index] = fma(quad, Quad::new(scale), self.quads[index]);
+            let scale = Quad::new(slab_scale * tokens.scales[index / 2].extract(index % 2));
+            self.quads[2 * first + index] = fma(quad, scale, self.quads[2 * first + index]);
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The GEMM for many tokens on the m16n8k16 instruction. Each plane has a slab of its own. All share
-//! the tile's tokens, which are widened once, a block ahead, into shared memory.
+//! the tile's tokens, which are widened once, half a block ahead, into shared memory.
 
 use super::{epilogue::*, operand::*, slab::*, tiling::*, widen::Pairs};
 use crate::{blocks::SLAB, parts::grid::grid_row};
@@ -7,9 +7,12 @@ use cubecl::prelude::*;
 
 /// Shared memory holds two steps in a vector.
 const VECTORS: usize = STEPS / 2;
+/// The groups whose instructions are interleaved.
+const BATCH: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tiles {
+    /// Whole batches of groups.
     pub tokens: usize,
     pub planes: usize,
     /// Widens with the device's own conversion.
@@ -41,44 +44,48 @@ pub fn tiles_gemm<O: Float>(
     #[define(O)] _dtype: ElemType,
 ) {
     let (groups, corner) = (comptime![plan.groups()], tiling.corner(grid_row()));
-    let output = corner.output + UNIT_POS as usize / LANES * SLAB;
-    let mut stage = Stage::new(plan);
-    let mut slab_codes = SlabCodes::new();
-    stage.load(activations, 0, corner.token);
-    slab_codes.load(weights, 0, output);
+    let (plane, converts) = (UNIT_POS as usize / LANES, comptime![plan.converts]);
+    let (token, stride) = (corner.token + plane * GROUP, comptime![plan.planes * GROUP]);
+    let output = corner.output + plane * SLAB;
+    let mut slab_codes = Codes::<f32>::new(QUAD);
+    let mut token_codes = Codes::<Two>::new(comptime![plan.turns()]);
+    load_groups(&mut token_codes, activations, 0, token, stride);
+    load_slab(&mut slab_codes, weights, 0, output);
 
-    let mut sums = Sums::zeros(groups);
-    for block in 0..tiling.blocks {
-        let first = block % 2 * groups;
-        stage.publish(first);
-        let slab = slab_codes.widened(comptime![plan.converts]);
-        let next = min(block + 1, tiling.blocks - 1);
-        stage.load(activations, next, corner.token);
-        slab_codes.load(weights, next, output);
-        // One barrier is enough, since a block is staged beside the last, not over it.
+    let mut stage = Stage::new(plan);
+    let mut sums = Sums::zeros(groups, converts);
+    for half in 0..2 * tiling.blocks {
+        let first = half % 2 * groups;
+        stage.write(first, &token_codes.widened(converts));
+        let slab = slab_codes.widened(converts);
+        // The branch also keeps the assembler from putting these loads off.
+        if half + 1 < 2 * tiling.blocks {
+            load_groups(&mut token_codes, activations, half + 1, token, stride);
+            load_slab(&mut slab_codes, weights, half + 1, output);
+        }
+        // One barrier is enough, since a half is staged beside the last, not over it.
         sync_cube();
         #[unroll]
-        for group in 0..groups {
-            sums.add(group, &slab, &stage.steps(first + group), stage.scales(first + group));
+        for batch in 0..comptime![groups / BATCH] {
+            sums.add(&slab, &stage.read(first + batch * BATCH), comptime![batch * BATCH], BATCH);
         }
     }
 
     let bias = epilogue.bias(output + lane_output());
     #[unroll]
     for index in 0..comptime![2 * groups] {
-        let token = corner.token + index / 2 * GROUP + lane_token() + index % 2;
+        let token = corner.token + lane_token(index);
         epilogue.store(token, output + lane_output(), sums.quads[index], bias);
     }
 }
 
-/// Two blocks of the tile's tokens, each lane's values in a place of its own.
+/// Two halves of a block of the tile's tokens, each lane's values in a place of its own.
 #[derive(CubeType)]
 struct Stage {
-    codes: GroupCodes,
     /// `[group, vector, lane]`.
     values: Shared<[Chunk]>,
     /// `[group, lane]`.
-    scales: Shared<[TokenScales]>,
+    scales: Shared<[Two]>,
     #[cube(comptime)]
     plan: Tiles,
 }
@@ -87,49 +94,43 @@ struct Stage {
 impl Stage {
     fn new(#[comptime] plan: Tiles) -> Stage {
         Stage {
-            codes: GroupCodes::new(comptime![plan.turns()]),
             values: Shared::new_slice(comptime![2 * plan.groups() * VECTORS * LANES]),
             scales: Shared::new_slice(comptime![2 * plan.groups() * LANES]),
             plan,
         }
     }
 
-    fn load(&mut self, activations: &Operand, block: usize, token: usize) {
-        let plan = comptime![self.plan];
-        #[unroll]
-        for turn in 0..comptime![plan.turns()] {
-            let group = UNIT_POS as usize / LANES + turn * comptime![plan.planes];
-            self.codes.load(turn, activations, block, token + group * GROUP);
-        }
-    }
-
-    /// Writes what was loaded, from the group `first` on.
-    fn publish(&mut self, first: usize) {
+    /// Writes the plane's groups, counted from the group `first`.
+    fn write(&mut self, first: usize, tokens: &Widened<Two>) {
         let (plan, lane) = (comptime![self.plan], UNIT_POS as usize % LANES);
         #[unroll]
         for turn in 0..comptime![plan.turns()] {
             let group = UNIT_POS as usize / LANES + turn * comptime![plan.planes];
-            if group < comptime![plan.groups()] {
-                let steps = self.codes.widened(turn, comptime![plan.converts]);
+            let is_whole = comptime![(turn + 1) * plan.planes <= plan.groups()];
+            if is_whole.runtime() || group < comptime![plan.groups()] {
                 #[unroll]
                 for vector in 0..VECTORS {
                     let mut words = Chunk::empty();
                     #[unroll]
                     for word in 0..4usize {
-                        words.insert(word, steps[vector * 2 + word / 2].extract(word % 2));
+                        let step = tokens.steps[turn * STEPS + vector * 2 + word / 2];
+                        words.insert(word, step.extract(word % 2));
                     }
                     self.values[((first + group) * VECTORS + vector) * LANES + lane] = words;
                 }
-                self.scales[(first + group) * LANES + lane] = self.codes.scales(turn);
+                self.scales[(first + group) * LANES + lane] = tokens.scales[turn];
             }
         }
     }
 
-    fn steps(&self, group: usize) -> Array<Pairs> {
-        let mut steps = Array::<Pairs>::new(STEPS);
+    /// A batch of groups, from the group `first`.
+    fn read(&self, first: usize) -> Widened<Two> {
+        let mut steps = Array::<Pairs>::new(BATCH * STEPS);
+        let mut scales = Array::<Two>::new(BATCH);
+        let lane = UNIT_POS as usize % LANES;
         #[unroll]
-        for vector in 0..VECTORS {
-            let words = self.values[(group * VECTORS + vector) * LANES + UNIT_POS as usize % LANES];
+        for vector in 0..BATCH * VECTORS {
+            let words = self.values[first * VECTORS * LANES + lane + vector * LANES];
             #[unroll]
             for step in 0..2usize {
                 let mut pairs = Pairs::empty();
@@ -138,10 +139,10 @@ impl Stage {
                 steps[vector * 2 + step] = pairs;
             }
         }
-        steps
-    }
-
-    fn scales(&self, group: usize) -> TokenScales {
-        self.scales[group * LANES + UNIT_POS as usize % LANES]
+        #[unroll]
+        for group in 0..BATCH {
+            scales[group] = self.scales[first * LANES + lane + group * LANES];
+        }
+        Widened::<Two> { steps, scales }
     }
 }

@@ -38,146 +38,71 @@ pub fn own_corner(tiling: &Tiling, tile: usize, #[comptime] plan: Hopper) -> Cor
     }
 }
 
-/// One plane's copies. Its array is `[blocks, len]` items, of which each tile takes a run.
-#[derive(CubeType)]
-pub struct Feed {
-    is_weights: bool,
-    is_scales: bool,
-    array: u64,
-    len: usize,
-    item_bytes: u32,
-    /// The items of a tile.
-    run: usize,
-    /// The items of a run that this cube fetches: how many, and from which.
-    share: usize,
-    skipped: usize,
-    /// The cubes that get them, as a mask.
-    cubes: u32,
-    /// Where they go in the first stage, and the bytes from one stage to the next.
-    target: u32,
-    stride: u32,
-    #[cube(comptime)]
-    plan: Hopper,
+/// Issues the copies of `plane`, for all the cube's tiles.
+#[cube]
+pub fn feed(
+    activations: &Operand,
+    weights: &Operand,
+    ring: &Ring,
+    tiling: &Tiling,
+    plane: u32,
+    #[comptime] plan: Hopper,
+) {
+    let (tall, wide) = (comptime![plan.cluster[0]], comptime![plan.cluster[1]]);
+    let (down, across) = cluster_place(plan);
+    let (is_weights, is_scales) = (plane % 2 == 1, plane >= 2);
+    let array = if is_weights { Source::of(weights, is_scales) } else { Source::of(activations, is_scales) };
+
+    // A tile takes a run of each block's items. Of codes, this cube fetches only its share of the run,
+    // and sends that to each cube that has the same run.
+    let (tokens, outputs) = (comptime![plan.tokens()], comptime![plan.outputs]);
+    let run = select(is_weights, select(is_scales, WINDOW_SCALES, outputs), tokens);
+    let share = select(is_scales, run, select(is_weights, outputs / tall, tokens / wide));
+    let skipped = select(is_scales, 0, select(is_weights, down, across) * share);
+    let same_outputs = comptime![(1u32 << tall) - 1].runtime() << (across * tall) as u32;
+    let same_tokens =
+        comptime![(0..wide).map(|cube| 1u32 << (cube * tall)).sum::<u32>()].runtime() << down as u32;
+    let own = 1u32 << (across * tall + down) as u32;
+    let cubes = select(is_scales, own, select(is_weights, same_outputs, same_tokens));
+    let offset = (select(is_weights, tokens, 0) + skipped) as u32 * array.item_bytes;
+
+    let mut cursor = Cursor::start();
+    for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
+        let corner = own_corner(tiling, tile, plan);
+        let window = corner.output / SLAB / WINDOW_SCALES * WINDOW_SCALES;
+        let first = select(is_weights, select(is_scales, window, corner.output), corner.token);
+        // Items past the edge are not fetched. What the stage holds there reaches no stored sum.
+        let start = min(first + skipped, array.len);
+        let expected = min(array.len - min(first, array.len), run) as u32 * array.item_bytes;
+        let bytes = min(array.len - start, share) as u32 * array.item_bytes;
+        let mut source = array.address + start as u64 * array.item_bytes as u64;
+        for _ in 0..tiling.blocks {
+            let target = select(is_scales, ring.scales(&cursor), ring.codes(&cursor)) + offset;
+            let multicasts = comptime![plan.cluster_cubes() > 1];
+            ring.wait_emptied(&cursor);
+            ptx::copy(target, source, bytes, ring.filled(&cursor), expected, cubes, multicasts);
+            ring.advance(&mut cursor);
+            source += array.len as u64 * array.item_bytes as u64;
+        }
+    }
 }
 
-/// How far a feed has come, and its next copy.
+/// An operand's rows of codes or its scales, as `[blocks, len]` items.
 #[derive(CubeType, CubeTypeMut)]
-pub struct Flow {
-    cursor: Cursor,
-    next_tile: usize,
-    blocks_left: usize,
-    source: u64,
-    bytes: u32,
-    /// With what the cluster's other cubes send.
-    expected: u32,
+struct Source {
+    address: u64,
+    len: usize,
+    item_bytes: u32,
 }
 
 #[cube]
-impl Feed {
-    pub fn new(
-        activations: &Operand,
-        weights: &Operand,
-        ring: &Ring,
-        plane: u32,
-        #[comptime] plan: Hopper,
-    ) -> Feed {
-        let (tokens, outputs) = (comptime![plan.tokens()], comptime![plan.outputs]);
-        let (tall, wide) = (comptime![plan.cluster[0]], comptime![plan.cluster[1]]);
-        let (down, across) = cluster_place(plan);
-        let (is_weights, is_scales) = (plane % 2 == 1, plane >= 2);
-
-        let code_share = select(is_weights, outputs / tall, tokens / wide);
-        let scale_run = select(is_weights, WINDOW_SCALES, tokens);
-        let skipped = select(is_scales, 0, select(is_weights, down, across) * code_share);
-        let row_mask = comptime![(0..wide).map(|cube| 1u32 << (cube * tall)).sum::<u32>()];
-        let column_mask = comptime![(1u32 << tall) - 1];
-        let sharers = select(
-            is_weights,
-            column_mask.runtime() << (across * tall) as u32,
-            row_mask.runtime() << down as u32,
-        );
-        let item_bytes = select(is_scales, 4u32, BLOCK as u32);
-        let first_item = select(is_weights, tokens, 0) + skipped;
-        let codes = select(
-            is_weights,
-            ptx::global_address(&weights.codes),
-            ptx::global_address(&activations.codes),
-        );
-        let scales = select(
-            is_weights,
-            ptx::global_address(&weights.scales),
-            ptx::global_address(&activations.scales),
-        );
-        Feed {
-            is_weights,
-            is_scales,
-            array: select(is_scales, scales, codes),
-            len: select(
-                is_scales,
-                select(is_weights, weights.scale_pitch, activations.scale_pitch),
-                select(is_weights, weights.rows, activations.rows),
-            ),
-            item_bytes,
-            run: select(is_scales, scale_run, select(is_weights, outputs, tokens)),
-            share: select(is_scales, scale_run, code_share),
-            skipped,
-            cubes: select(is_scales, 1u32 << (across * tall + down) as u32, sharers),
-            target: select(is_scales, ring.scales(&Cursor::start()), ring.codes(&Cursor::start()))
-                + first_item as u32 * item_bytes,
-            stride: select(
-                is_scales,
-                comptime![plan.scale_bytes() as u32],
-                comptime![plan.code_bytes() as u32],
-            ),
-            plan,
+impl Source {
+    fn of(operand: &Operand, is_scales: bool) -> Source {
+        let (codes, scales) = (ptx::global_address(&operand.codes), ptx::global_address(&operand.scales));
+        Source {
+            address: select(is_scales, scales, codes),
+            len: select(is_scales, operand.scale_pitch, operand.rows),
+            item_bytes: select(is_scales, 4u32, BLOCK as u32),
         }
-    }
-
-    pub fn start(&self) -> Flow {
-        let next_tile = first_tile(comptime![self.plan]);
-        Flow {
-            cursor: Cursor::start(),
-            next_tile,
-            blocks_left: 0,
-            source: 0,
-            bytes: 0,
-            expected: 0,
-        }
-    }
-
-    /// Issues the next block's copy, if there is one, once its stage is free.
-    pub fn issue(&self, flow: &mut Flow, ring: &Ring, tiling: &Tiling) {
-        if flow.blocks_left == 0 && flow.next_tile < tiling.tiles {
-            self.enter_tile(flow, tiling);
-        }
-        if flow.blocks_left > 0 {
-            ring.wait_emptied(&flow.cursor);
-            ptx::copy(
-                self.target + flow.cursor.stage * self.stride,
-                flow.source,
-                flow.bytes,
-                ring.filled(&flow.cursor),
-                flow.expected,
-                self.cubes,
-                comptime![self.plan.cluster_cubes() > 1],
-            );
-            ring.advance(&mut flow.cursor);
-            flow.source += self.len as u64 * self.item_bytes as u64;
-            flow.blocks_left -= 1;
-        }
-    }
-
-    /// Items past the edge are not fetched. What the stage holds there reaches no stored sum.
-    fn enter_tile(&self, flow: &mut Flow, tiling: &Tiling) {
-        let corner = own_corner(tiling, flow.next_tile, comptime![self.plan]);
-        let window = corner.output / SLAB / 4 * 4;
-        let first =
-            select(self.is_weights, select(self.is_scales, window, corner.output), corner.token);
-        let start = min(first + self.skipped, self.len);
-        flow.expected = min(self.len - min(first, self.len), self.run) as u32 * self.item_bytes;
-        flow.bytes = min(self.len - start, self.share) as u32 * self.item_bytes;
-        flow.source = self.array + start as u64 * self.item_bytes as u64;
-        flow.blocks_left = tiling.blocks;
-        flow.next_tile += tile_step(comptime![self.plan]);
     }
 }

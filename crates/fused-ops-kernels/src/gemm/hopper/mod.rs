@@ -1,11 +1,9 @@
 //! The GEMM on Hopper's `wgmma`, which multiplies FP8 straight from shared memory.
 //!
-//! A cube stays resident and walks tiles. Asynchronous copies fill a ring of stages, a block each.
-//! The cubes of a cluster have neighbouring tiles, and each fetches its part of a shared operand for
-//! all of them. While one warpgroup scales its last products, another has the matrix units.
-//!
-//! No warpgroup is set aside to issue the copies. That needs `setmaxnreg`, which the assembler
-//! ignores under the launch bounds that CubeCL writes.
+//! A cube stays resident and walks tiles. Its first warpgroup issues the asynchronous copies that fill
+//! a ring of stages, a block each, and hands most of its registers to the others. Those multiply:
+//! while one scales its last products, another has the matrix units. The cubes of a cluster have
+//! neighbouring tiles, and each fetches its part of a shared operand for all of them.
 
 mod feed;
 mod kernel;

@@ -74,6 +74,12 @@ pub fn arrive_everywhere(barrier: u32, #[comptime] cubes: usize) {
     }
 }
 
+/// Gives registers up (`"dec"`), or waits for more (`"inc"`). The whole warpgroup must call.
+#[cube]
+pub fn set_registers(#[comptime] way: &str, #[comptime] count: usize) {
+    gpu_asm!("setmaxnreg.{way}.sync.aligned.u32 {count};", way = const way, count = const count);
+}
+
 /// Every unit of every cube of the cluster must call.
 #[cube]
 pub fn sync_cluster() {
@@ -110,8 +116,7 @@ pub fn copy(
 }
 
 /// Starts one block's product of the 64 tokens and `outputs` weights at these offsets. Read it
-/// only through a scale that [`finish`] has returned. A vector is a power of two long, so the
-/// products may not fill it.
+/// only through a scale that [`finish`] has returned.
 #[cube]
 pub fn start_product<N: Size>(
     tokens: u32,
@@ -121,15 +126,14 @@ pub fn start_product<N: Size>(
     let products: Vector<f32, N>;
     // A step of 32 columns moves a descriptor on by 2. The first step overwrites the products.
     gpu_asm!(
-        "wgmma.fence.sync.aligned; /* {all} */",
+        "wgmma.fence.sync.aligned;",
         "{op} {d}, {a0}, {b0}, 0, 1, 1;",
         "{op} {d}, {a1}, {b1}, 1, 1, 1;",
         "{op} {d}, {a2}, {b2}, 1, 1, 1;",
         "{op} {d}, {a3}, {b3}, 1, 1, 1;",
         "wgmma.commit_group.sync.aligned;",
         op = const format!("wgmma.mma_async.sync.aligned.m64n{outputs}k32.f32.e4m3.e4m3"),
-        all = out(_) products,
-        d = const first_operands(outputs / 2),
+        d = out(_) products,
         a0 = in(_) descriptor(tokens),
         a1 = in(_) descriptor(tokens + 2),
         a2 = in(_) descriptor(tokens + 4),
@@ -140,11 +144,6 @@ pub fn start_product<N: Size>(
         b3 = in(_) descriptor(weights + 6),
     );
     products
-}
-
-fn first_operands(count: usize) -> String {
-    let operands: Vec<String> = (0..count).map(|operand| format!("%{operand}")).collect();
-    format!("{{{}}}", operands.join(", "))
 }
 
 /// Waits for the product, and returns `scales`. What depends on them cannot be moved before it.

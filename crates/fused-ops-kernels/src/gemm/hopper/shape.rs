@@ -2,24 +2,22 @@
 
 use crate::blocks::{BLOCK, SLAB};
 
-/// The tokens that one instruction takes.
-pub const PASS_TOKENS: usize = 64;
+/// The tokens of a warpgroup, which one instruction takes.
+pub const GROUP_TOKENS: usize = 64;
 const GROUP_UNITS: usize = 128;
 /// What a cube may have on any Hopper chip.
 const SHARED_BYTES: usize = 227 * 1024;
 /// A stage's two barriers.
 pub const BARRIER_BYTES: usize = 16;
-/// An aligned window that holds the scales of the widest tile's slabs, wherever they start.
-pub const WINDOW_SCALES: usize = 12;
+/// The weights' scales in the smallest copy. A tile's are all in one such window.
+pub const WINDOW_SCALES: usize = 4;
 const MOST_STAGES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Hopper {
-    /// The warpgroups of a cube.
+    /// The warpgroups that multiply.
     pub groups: usize,
-    /// How many runs of 64 tokens each takes in turn.
-    pub passes: usize,
-    /// Whole slabs, up to 192.
+    /// 32, 64 or 128.
     pub outputs: usize,
     /// The cubes of a cluster along the tokens, and along the outputs.
     pub cluster: [usize; 2],
@@ -27,11 +25,11 @@ pub struct Hopper {
 
 impl Hopper {
     pub fn tokens(self) -> usize {
-        self.groups * self.passes * PASS_TOKENS
+        self.groups * GROUP_TOKENS
     }
 
     pub fn units(self) -> usize {
-        self.groups * GROUP_UNITS
+        (self.groups + 1) * GROUP_UNITS
     }
 
     pub fn cluster_cubes(self) -> usize {
@@ -60,9 +58,9 @@ impl Hopper {
         (SHARED_BYTES / self.stage_bytes()).min(MOST_STAGES)
     }
 
-    /// How many blocks the copies run ahead. The stages left over let a copy go to one that all
-    /// warpgroups have long left, so that the plane that issues it seldom waits.
-    pub(super) fn lead(self) -> usize {
-        self.stages() - if self.stages() > 5 { 2 } else { 1 }
+    /// The registers of a unit that copies and of one that multiplies, if an even share is too few
+    /// for the second. Together they are what the cube starts with.
+    pub(super) fn registers(self) -> Option<[usize; 2]> {
+        (self.groups == 3).then_some([32, 160])
     }
 }

@@ -1,5 +1,5 @@
 //! The GEMM for a few tokens, which is bound by reading the weights. A cube has one slab, and its
-//! planes take the half blocks in turn, so that even a narrow layer has enough loads in flight.
+//! planes take the blocks in turn, so that even a narrow layer has enough loads in flight.
 
 use super::{epilogue::*, operand::Operand, slab::*, tiling::Tiling};
 use crate::parts::grid::grid_row;
@@ -28,17 +28,25 @@ pub fn decode_gemm<O: Float>(
     let bias = epilogue.bias(corner.output + lane_output());
 
     let mut sums = Sums::zeros(groups, converts);
-    let mut slab = Codes::<f32>::new(QUAD);
-    let mut tokens = Codes::<Two>::new(groups);
+    let (mut slab, mut later_slab) = (Codes::<f32>::new(QUAD), Codes::<f32>::new(QUAD));
+    let (mut tokens, mut later_tokens) = (Codes::<Two>::new(groups), Codes::<Two>::new(groups));
     // Each turn multiplies what the last one loaded. Were both in one turn, the assembler would
     // hold some loads back to save registers.
-    for half in range_stepped(plane, 2 * tiling.blocks + planes, planes.runtime()) {
-        if half >= planes {
+    for block in range_stepped(plane, tiling.blocks + planes, planes.runtime()) {
+        if block >= planes {
             sums.add(&slab.widened(converts), &tokens.widened(converts), 0usize, groups);
+            sums.add(
+                &later_slab.widened(converts),
+                &later_tokens.widened(converts),
+                0usize,
+                groups,
+            );
         }
-        if half < 2 * tiling.blocks {
-            load_slab(&mut slab, weights, half, corner.output);
-            load_groups(&mut tokens, activations, half, corner.token, GROUP);
+        if block < tiling.blocks {
+            load_slab(&mut slab, weights, 2 * block, corner.output);
+            load_slab(&mut later_slab, weights, 2 * block + 1, corner.output);
+            load_groups(&mut tokens, activations, 2 * block, corner.token, GROUP);
+            load_groups(&mut later_tokens, activations, 2 * block + 1, corner.token, GROUP);
         }
     }
 
@@ -54,6 +62,11 @@ pub fn decode_gemm<O: Float>(
         for other in 0..planes {
             total += shares[(index * planes + other) * LANES + UNIT_POS as usize % LANES];
         }
-        epilogue.store(corner.token + lane_token(index), corner.output + lane_output(), total, bias);
+        epilogue.store(
+            corner.token + lane_token(index),
+            corner.output + lane_output(),
+            total,
+            bias,
+        );
     }
 }

@@ -1,20 +1,36 @@
-//! A rough model of a plan's time, which ranks plans without timing them.
+//! A rough model of a plan's time, which ranks plans without timing them. Its constants are
+//! nanoseconds, fitted to sweeps of every plan on an H200.
 
 use super::{GemmPlan, plan::Kernel};
 use crate::{Hardware, blocks::BLOCK};
 
-/// In cycles.
+/// What memory gives each processor in a nanosecond.
+const PROCESSOR_BYTES: usize = 32;
+
 pub fn estimate(plan: GemmPlan, hardware: &Hardware, [tokens, outputs, inputs]: [usize; 3]) -> u64 {
-    let [tall, wide] = plan.span();
-    let tiles = tokens.div_ceil(tall) * outputs.div_ceil(wide);
-    let (cubes, rate) = match plan.0 {
-        Kernel::Hopper(plan) => (plan.cluster_cubes(), 3500),
-        Kernel::Decode(_) => (1, 900),
-        Kernel::Tiles(_) => (1, 1000),
-        Kernel::Cooperative(_) => (1, 300),
-        Kernel::Plain(_) => (1, 40),
+    let ([tall, wide], span) = (plan.tile(), plan.span());
+    let cluster: usize = plan.cluster().iter().product();
+    // The launch; a tile's block when its processor is kept busy; and one when it waits on its loads.
+    let (launch, busy, waiting) = match plan.0 {
+        Kernel::Hopper(_) => {
+            (3600 + 800 * cluster, 60 + (tall + wide) * 11 / 20 + tall * wide / 100, 0)
+        }
+        Kernel::Decode(plan) => (2500, 35 + tall * 9 / 2, 750 / plan.planes),
+        Kernel::Tiles(_) => (2500, 90 + tall * wide / 10, (18 * tall).max(1250)),
+        Kernel::Cooperative(_) => (2500, 100 + tall * wide / 3, 2900),
+        Kernel::Plain(plan) => (2500, wide * (50 + 13 * tall) / 10, 1600 * tall / plan.sharers),
     };
-    let waves = (tiles * cubes).div_ceil(hardware.processors as usize);
-    let block = tall * wide * BLOCK / cubes / rate + (tall + wide) * 2 / cubes;
-    (waves * inputs.div_ceil(BLOCK).max(1) * block) as u64
+    let busy = if plan.shifts() { busy * 23 / 20 } else { busy };
+
+    let processors = hardware.processors as usize;
+    let cubes = tokens.div_ceil(span[0]) as u64 * (outputs.div_ceil(span[1]) * cluster) as u64;
+    let blocks = inputs.div_ceil(BLOCK).max(1) as u64;
+    let bounds = [
+        cubes.div_ceil(processors as u64) * blocks * busy as u64,
+        blocks * waiting as u64,
+        blocks * (outputs * BLOCK / (processors * PROCESSOR_BYTES)) as u64,
+    ];
+    // They overlap, though not perfectly.
+    let longest = bounds.into_iter().max().unwrap_or(0);
+    launch as u64 + longest + (bounds.iter().sum::<u64>() - longest) * 3 / 10
 }

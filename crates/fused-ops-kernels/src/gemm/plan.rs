@@ -16,6 +16,8 @@ pub const MAX_ROWS: usize = 1 << 24;
 /// Keeps a unit's loop within lavapipe's cap on iterations.
 pub const MAX_INPUTS: usize = 1 << 20;
 
+const MOST_TIMED: usize = 6;
+
 /// How a GEMM is laid over the device. Any plan that a device can run serves any shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmPlan(pub(super) Kernel);
@@ -34,6 +36,17 @@ impl GemmPlan {
     pub fn legal(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
         let mut plans: Vec<Self> = Self::all(hardware).collect();
         plans.sort_by_cached_key(|plan| estimate(*plan, hardware, shape));
+        plans
+    }
+
+    /// The few legal plans that are worth compiling to time them, best guess first.
+    pub fn promising(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
+        let mut plans = Self::legal(hardware, shape);
+        let slowest = 2 * estimate(plans[0], hardware, shape);
+        plans.retain(|plan| {
+            estimate(*plan, hardware, shape) <= slowest && !(hardware.matrices.fp8 && plan.shifts())
+        });
+        plans.truncate(MOST_TIMED);
         plans
     }
 
@@ -80,6 +93,15 @@ impl GemmPlan {
         }
     }
 
+    /// Whether it widens FP8 without the device's own conversion.
+    pub(super) fn shifts(self) -> bool {
+        matches!(
+            self.0,
+            Kernel::Decode(Decode { converts: false, .. })
+                | Kernel::Tiles(Tiles { converts: false, .. })
+        )
+    }
+
     pub(super) fn units(self) -> usize {
         match self.0 {
             Kernel::Hopper(plan) => plan.units(),
@@ -111,7 +133,8 @@ impl GemmPlan {
     }
 
     fn all(hardware: &Hardware) -> impl Iterator<Item = Self> {
-        let hopper = HOPPER.map(|(groups, outputs, cluster)| Kernel::Hopper(Hopper { groups, outputs, cluster }));
+        let hopper = HOPPER
+            .map(|(groups, outputs, cluster)| Kernel::Hopper(Hopper { groups, outputs, cluster }));
         let in_registers = [true, false].into_iter().flat_map(|converts| {
             let decode =
                 DECODE.map(|(tokens, planes)| Kernel::Decode(Decode { tokens, planes, converts }));
@@ -133,10 +156,19 @@ impl GemmPlan {
 }
 
 /// Warpgroups, outputs and cluster.
-const HOPPER: [(usize, usize, [usize; 2]); 12] = [(1,32,[1,1]),(1,64,[1,1]),(1,128,[1,1]),(1,128,[2,1]),(2,32,[1,1]),(2,64,[1,1]),(2,128,[1,1]),(2,128,[2,1]),(2,128,[1,2]),(3,128,[1,1]),(3,128,[1,2]),(3,128,[2,1])];
+const HOPPER: [(usize, usize, [usize; 2]); 8] = [
+    (1, 32, [1, 1]),
+    (1, 64, [1, 1]),
+    (1, 128, [1, 1]),
+    (2, 32, [1, 1]),
+    (2, 64, [1, 1]),
+    (2, 128, [1, 1]),
+    (2, 128, [2, 1]),
+    (3, 128, [1, 2]),
+];
 /// Tokens and planes.
-const DECODE: [(usize, usize); 9] = [(8, 4), (8, 8), (8, 16), (8, 32), (16, 4), (16, 8), (16, 16), (32, 4), (32, 8)];
-const TILES: [(usize, usize); 7] = [(32, 4), (64, 4), (64, 8), (64, 12), (96, 4), (96, 8), (128, 4)];
+const DECODE: [(usize, usize); 5] = [(8, 4), (8, 8), (8, 16), (16, 8), (32, 4)];
+const TILES: [(usize, usize); 3] = [(32, 4), (64, 4), (128, 4)];
 
 impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

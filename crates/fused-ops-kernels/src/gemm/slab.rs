@@ -160,10 +160,15 @@ impl Sums {
                 }
                 #[unroll]
                 for group in 0..groups {
-                    let (mut right, row) = (Array::<Pair>::new(2usize), tokens.steps[group * STEPS + step]);
+                    let (mut right, row) =
+                        (Array::<Pair>::new(2usize), tokens.steps[group * STEPS + step]);
                     right[0] = Pair::reinterpret(row.extract(0usize));
                     right[1] = Pair::reinterpret(row.extract(1usize));
-                    instruction.execute_inplace(&left, &right, products.index_mut(group * 2 + side));
+                    instruction.execute_inplace(
+                        &left,
+                        &right,
+                        products.index_mut(group * 2 + side),
+                    );
                 }
             }
         }
@@ -173,7 +178,10 @@ impl Sums {
             let mut quad = Quad::empty();
             #[unroll]
             for row in 0..QUAD {
-                quad.insert(row, products.index(index / 2 * 2 + row / 2)[row % 2].extract(index % 2));
+                quad.insert(
+                    row,
+                    products.index(index / 2 * 2 + row / 2)[row % 2].extract(index % 2),
+                );
             }
             let scale = Quad::new(slab_scale * tokens.scales[index / 2].extract(index % 2));
             self.quads[2 * first + index] = fma(quad, scale, self.quads[2 * first + index]);

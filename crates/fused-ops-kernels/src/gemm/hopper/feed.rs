@@ -51,7 +51,11 @@ pub fn feed(
     let (tall, wide) = (comptime![plan.cluster[0]], comptime![plan.cluster[1]]);
     let (down, across) = cluster_place(plan);
     let (is_weights, is_scales) = (plane % 2 == 1, plane >= 2);
-    let array = if is_weights { Source::of(weights, is_scales) } else { Source::of(activations, is_scales) };
+    let array = if is_weights {
+        Source::of(weights, is_scales)
+    } else {
+        Source::of(activations, is_scales)
+    };
 
     // A tile takes a run of each block's items. Of codes, this cube fetches only its share of the run,
     // and sends that to each cube that has the same run.
@@ -60,8 +64,8 @@ pub fn feed(
     let share = select(is_scales, run, select(is_weights, outputs / tall, tokens / wide));
     let skipped = select(is_scales, 0, select(is_weights, down, across) * share);
     let same_outputs = comptime![(1u32 << tall) - 1].runtime() << (across * tall) as u32;
-    let same_tokens =
-        comptime![(0..wide).map(|cube| 1u32 << (cube * tall)).sum::<u32>()].runtime() << down as u32;
+    let same_tokens = comptime![(0..wide).map(|cube| 1u32 << (cube * tall)).sum::<u32>()].runtime()
+        << down as u32;
     let own = 1u32 << (across * tall + down) as u32;
     let cubes = select(is_scales, own, select(is_weights, same_outputs, same_tokens));
     let offset = (select(is_weights, tokens, 0) + skipped) as u32 * array.item_bytes;
@@ -98,7 +102,8 @@ struct Source {
 #[cube]
 impl Source {
     fn of(operand: &Operand, is_scales: bool) -> Source {
-        let (codes, scales) = (ptx::global_address(&operand.codes), ptx::global_address(&operand.scales));
+        let (codes, scales) =
+            (ptx::global_address(&operand.codes), ptx::global_address(&operand.scales));
         Source {
             address: select(is_scales, scales, codes),
             len: select(is_scales, operand.scale_pitch, operand.rows),

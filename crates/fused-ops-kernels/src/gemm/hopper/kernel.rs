@@ -82,7 +82,8 @@ fn multiply<O: Float>(
             let mut token_scales = Vector::<f32, Const<2>>::empty();
             #[unroll]
             for row in 0..2usize {
-                token_scales.insert(row, ptx::load_shared(scales + (own_token + row as u32 * 8) * 4));
+                token_scales
+                    .insert(row, ptx::load_shared(scales + (own_token + row as u32 * 8) * 4));
             }
             let token_scales = ptx::finish(token_scales);
             ring.release(&cursor);

@@ -1,7 +1,9 @@
-//! The flags and the exit that both examples have.
+//! The flags, the warm-up and the exit that the examples share.
 
 use crate::device::Backend;
-use burn_fused_ops::Request;
+use burn::tensor::Device;
+use burn_fused_ops::{Request, WarmUpOptions, WarmUpReport, Workload};
+use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;
 
 /// The device, and how to sample.
@@ -38,6 +40,24 @@ impl SamplingFlags {
             .with_min_p(self.min_p)
             .with_seed(self.seed)
     }
+}
+
+/// Warms up behind a progress bar, and prints any warnings.
+pub fn warm_up(
+    workload: &Workload,
+    options: &WarmUpOptions,
+    device: &Device,
+) -> anyhow::Result<WarmUpReport> {
+    let style = ProgressStyle::with_template("warming up {bar:30} {pos}/{len} {msg}")?;
+    let bar = ProgressBar::no_length().with_style(style);
+    let report = burn_fused_ops::warm_up(workload, options, device, |step| {
+        bar.set_length(step.total as u64);
+        bar.set_position(step.done as u64);
+        bar.set_message(step.op.to_owned());
+    })?;
+    bar.finish_and_clear();
+    report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(report)
 }
 
 /// Reports a failure as one line. A reader that closed the pipe, as `head` does, is no failure.

@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use burn::tensor::Device;
-use burn_fused_ops::{GemmOptions, Plan, nn::Fp8Linear};
+use burn_fused_ops::{GemmOptions, Plan, Workload, nn::Fp8Linear};
 use fused_ops_reference::{
     gemm::{BLOCK, Operand, Values},
     inputs::noise,
@@ -68,6 +68,8 @@ fn time_cases(
     weights: &Weights,
 ) -> Result<()> {
     let (device, [outputs, inputs]) = (&recorder.device.clone(), weights.operand.shape);
+    let chosen =
+        recorder.warm_up(&Workload::new(DTYPE, 1, tokens).with_fp8_linear([outputs, inputs]))?;
     let activations = Operand::random([tokens, inputs], 1, Values::Normal, 3);
     let input = &input(&activations, device)?;
     let plans = Plan::for_gemm([tokens, outputs, inputs], device);
@@ -92,7 +94,7 @@ fn time_cases(
 
     let usual = op(Plan::default());
     for (cells, sets) in cells.iter().zip(&weights.sets) {
-        cells.check(usual(&sets[0]), precision_of(plans[0])).context(names[0].clone())?;
+        cells.check(usual(&sets[0]), precision_of(chosen)).context(names[0].clone())?;
     }
     let [with, without] = alternate_times(device, [biased, unbiased], usual)?;
     let mut case = Case::new(names[0].clone(), with, bytes);

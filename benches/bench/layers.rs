@@ -57,6 +57,7 @@ fn norm(recorder: &mut Recorder, shape @ [rows, width]: [usize; 2], gemma: bool)
     if !recorder.wants_in(&name, DTYPE) {
         return Ok(());
     }
+    recorder.warm_up(&Workload::new(DTYPE, 1, rows).with_norm(width, gemma))?;
     let bytes = rows * width * DTYPE.size();
     let (sets, weight) = (sets_of(bytes, || random(shape, device)), random([width], device));
     let time = |plan: Plan| {
@@ -88,6 +89,7 @@ fn add_norm(recorder: &mut Recorder, shape @ [rows, width]: [usize; 2], gemma: b
     if !recorder.wants_in(&name, DTYPE) {
         return Ok(());
     }
+    recorder.warm_up(&Workload::new(DTYPE, 1, rows).with_norm(width, gemma))?;
     let (bytes, weight) = (2 * rows * width * DTYPE.size(), random([width], device));
     let make = || [(); 2].map(|()| random(shape, device));
     let time = |plan: Plan| {

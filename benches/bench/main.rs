@@ -12,6 +12,7 @@ mod rope;
 mod sample;
 mod softmax;
 mod timing;
+mod warmup;
 
 use anyhow::Result;
 use clap::Parser;
@@ -36,6 +37,9 @@ struct Flags {
     /// The commit that was built [default: asks git]
     #[arg(long)]
     commit: Option<String>,
+    /// Run as one start of a server, with its caches in this folder
+    #[arg(long, hide = true)]
+    start_in: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -46,6 +50,9 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: Flags) -> Result<()> {
+    if let Some(folder) = &flags.start_in {
+        return warmup::start(folder);
+    }
     let mut recorder = Recorder::new(Chosen::from_env()?, flags)?;
     limits::run(&mut recorder)?;
     softmax::run(&mut recorder)?;
@@ -55,5 +62,6 @@ fn run(flags: Flags) -> Result<()> {
     rope::run(&mut recorder)?;
     quantize::run(&mut recorder)?;
     gemm::run(&mut recorder)?;
+    warmup::run(&mut recorder)?;
     recorder.finish()
 }

@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device, Tensor, TensorData};
-use burn_fused_ops::{MaskOptions, Plan, TopP, top_k_top_p};
+use burn_fused_ops::{MaskOptions, Plan, TopP, Workload, top_k_top_p};
 use fused_ops_reference::{
     inputs::Logits,
     sampling::{Filters, Selection},
@@ -61,6 +61,7 @@ fn time_case(
     if !recorder.wants(&name) {
         return Ok(());
     }
+    recorder.warm_up(&Workload::new(DType::F32, rows, rows).with_mask(pool.vocab))?;
     let sets = pool.sets(rows, DType::F32, device);
     let settings: Vec<(i32, f32)> = settings.iter().copied().cycle().take(rows).collect();
     let options = options(&settings, device)?;

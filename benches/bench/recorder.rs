@@ -3,7 +3,7 @@
 use crate::Flags;
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device};
-use burn_fused_ops::Plan;
+use burn_fused_ops::{Plan, WarmUpOptions, Workload, warm_up};
 use fused_ops_workspace::device::{Backend, Chosen};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -63,6 +63,10 @@ pub struct Recorder {
     cases: Vec<Value>,
     /// The names of those that this run has timed.
     timed: Vec<String>,
+    /// Holds a tuning cache that starts empty.
+    folder: tempfile::TempDir,
+    /// What warm-up chose for the next case.
+    chosen: Option<Plan>,
 }
 
 impl Recorder {
@@ -91,7 +95,26 @@ impl Recorder {
             cases = earlier_cases(&out, &header)
                 .with_context(|| format!("cannot add to {}", out.display()))?;
         }
-        Ok(Self { device: chosen.device, flags, out, commit, header, cases, timed: Vec::new() })
+        let (device, folder) = (chosen.device, tempfile::tempdir()?);
+        Ok(Self {
+            device,
+            flags,
+            out,
+            commit,
+            header,
+            cases,
+            timed: Vec::new(),
+            folder,
+            chosen: None,
+        })
+    }
+
+    /// Returns the plan that the first op of `workload` now has at its largest size.
+    pub fn warm_up(&mut self, workload: &Workload) -> Result<Plan> {
+        let options = WarmUpOptions::default().with_cache(self.folder.path().join("tuning.json"));
+        let report = warm_up(workload, &options, &self.device, |_| {})?;
+        self.chosen = report.entries.first().and_then(|entry| Some(entry.plans.last()?.1));
+        Ok(self.chosen.unwrap_or_default())
     }
 
     pub fn wants_in(&self, case: &str, dtype: DType) -> bool {
@@ -113,8 +136,11 @@ impl Recorder {
     }
 
     pub fn record(&mut self, case: &Case) -> Result<()> {
-        println!("{}", serde_json::to_string(case)?);
         let mut line = serde_json::to_value(case)?;
+        if let Some(plan) = self.chosen.take() {
+            line["plan"] = plan.to_string().into();
+        }
+        println!("{line}");
         line["commit"] = self.commit.as_str().into();
         match self.cases.iter_mut().find(|earlier| earlier["case"] == case.case) {
             Some(earlier) => {

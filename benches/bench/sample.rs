@@ -5,7 +5,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device, Distribution, Int, Tensor, TensorData, activation};
-use burn_fused_ops::{Batch, LogprobSource, Plan, Request, Sampler, SamplerConfig};
+use burn_fused_ops::{Batch, LogprobSource, Plan, Request, Sampler, SamplerConfig, Workload};
 use fused_ops_reference::{
     inputs::Logits,
     sampling::{Adjustments, Filters, Selection},
@@ -79,6 +79,7 @@ fn time_case(recorder: &mut Recorder, pool: &LogitPool, rows: usize, mode: &Mode
     if !recorder.wants(&name) {
         return Ok(());
     }
+    recorder.warm_up(&Workload::new(DType::F32, rows, rows).with_sampler(mode.config))?;
     let batch = |logits: Tensor<2>| {
         let mut batch = Batch::from(logits);
         let words = mode

@@ -5,7 +5,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Tensor, activation};
-use burn_fused_ops::{Plan, SoftmaxOptions, Temperature, softmax_with};
+use burn_fused_ops::{Plan, SoftmaxOptions, Temperature, Workload, softmax_with};
 use fused_ops_reference::{bounds, inputs::Logits, sampling};
 
 const TEMPERATURE: f32 = 0.7;
@@ -26,6 +26,7 @@ fn time_case(recorder: &mut Recorder, pool: &LogitPool, dtype: DType, rows: usiz
     if !recorder.wants_in(&name, dtype) {
         return Ok(());
     }
+    recorder.warm_up(&Workload::new(dtype, rows, rows).with_softmax(pool.vocab, false))?;
     let sets = pool.sets(rows, dtype, device);
     let temperature = Temperature::new(&vec![TEMPERATURE; rows], device)?;
     let time = |plan: Plan| {

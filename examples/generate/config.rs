@@ -3,6 +3,7 @@
 use crate::files::{ModelFiles, read_json};
 use anyhow::{Context, Result, bail, ensure};
 use burn_fused_ops::{RopeScaling, nn::RopeConfig};
+use fused_ops_workspace::shape::LayerShape;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -63,6 +64,16 @@ impl Config {
         );
         config.rope(1)?;
         Ok(config)
+    }
+
+    pub fn layer_shape(&self) -> LayerShape {
+        LayerShape {
+            hidden: self.hidden_size,
+            inner: self.intermediate_size,
+            heads: self.num_attention_heads,
+            kv_heads: self.kv_heads(),
+            head_size: self.head_size(),
+        }
     }
 
     pub fn kv_heads(&self) -> usize {

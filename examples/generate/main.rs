@@ -10,13 +10,13 @@ mod weights;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use burn::tensor::{DType, Int, Tensor, TensorData};
-use burn_fused_ops::{Sampler, SamplerConfig};
+use burn_fused_ops::{Sampler, SamplerConfig, WarmUpOptions, Workload, enable_kernel_cache};
 use chat::Chat;
 use clap::{Parser, ValueEnum};
 use config::Config;
 use files::ModelFiles;
 use fused_ops_workspace::{
-    cli::{SamplingFlags, exit},
+    cli::{SamplingFlags, exit, warm_up},
     device::{Backend, Chosen},
 };
 use model::Llama;
@@ -86,6 +86,8 @@ fn run(flags: &Flags) -> Result<()> {
     let max_tokens = flags.max_tokens.min(context - prompt.len());
     let checkpoint = weights::open(&files)?;
 
+    // Without it, kernels are compiled again at each start.
+    enable_kernel_cache(None).ok();
     let chosen = Chosen::open(flags.sampling.device)?;
     let device = &chosen.device;
     let weights = Weights { checkpoint, device, fp8: flags.fp8 };
@@ -105,7 +107,12 @@ fn run(flags: &Flags) -> Result<()> {
         )?);
     }
     let stages = SamplerConfig::new(vocab, 1).with_history(prompt.len() + max_tokens);
-    let mut sampler = Sampler::new(stages.with_on_host(flags.sampler == Placement::Host), device)?;
+    let stages = stages.with_on_host(flags.sampler == Placement::Host);
+    let workload = Workload::new(DType::F32, 1, prompt.len()).with_sampler(stages);
+    let workload = config.layer_shape().describe(workload, model.is_fp8());
+    warm_up(&workload, &WarmUpOptions::default(), device)?;
+    model.rehearse(device)?;
+    let mut sampler = Sampler::new(stages, device)?;
     sampler.set_request(0, &request.with_prompt(prompt.clone()))?;
 
     let mut input = Tensor::<1, Int>::from_data(

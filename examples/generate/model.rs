@@ -70,6 +70,17 @@ impl Llama {
         })
     }
 
+    pub fn is_fp8(&self) -> bool {
+        self.layers.iter().any(|layer| matches!(layer.qkv, Linear::Fp8(_)))
+    }
+
+    /// Runs a step that leaves no trace, so that Burn compiles its own kernels.
+    pub fn rehearse(&mut self, device: &burn::tensor::Device) -> Result<()> {
+        self.forward(Tensor::zeros([1], (device, DType::I32)), 1).try_into_data()?;
+        self.seen = 0;
+        Ok(())
+    }
+
     /// Takes the next tokens, and gives the logits that follow each of the `last` of them.
     pub fn forward(&mut self, tokens: Tensor<1, Int>, last: usize) -> Tensor<2> {
         let ([count], device) = (tokens.dims(), &tokens.device());

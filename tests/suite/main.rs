@@ -9,6 +9,7 @@ mod real_logits;
 mod sampler;
 mod softmax;
 mod support;
+mod warmup;
 
 use support::Suite;
 
@@ -21,5 +22,6 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     real_logits::register(&mut suite);
     layers::register(&mut suite);
     fp8::register(&mut suite);
+    warmup::register(&mut suite);
     Ok(suite.run())
 }

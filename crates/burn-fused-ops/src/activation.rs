@@ -113,7 +113,7 @@ pub fn activate_into<const D: usize>(
 }
 
 #[track_caller]
-fn activate<const D: usize>(
+pub(crate) fn activate<const D: usize>(
     output: Option<Tensor<D>>,
     input: Tensor<D>,
     activation: Activation,

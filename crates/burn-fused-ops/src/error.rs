@@ -22,6 +22,9 @@ pub enum Error {
     /// A checkpoint cannot be read, or a tensor in it is not what was asked for.
     #[error("{0}")]
     Checkpoint(String),
+    /// A tuning cache cannot be merged, or the kernel cache cannot be turned on.
+    #[error("{0}")]
+    Cache(String),
 }
 
 impl Error {

@@ -6,6 +6,7 @@
 //! - [`rms_norm`], [`add_rms_norm`], [`silu_and_mul`] and [`nn::Rope`], which also writes a
 //!   [`KvCache`], each take one launch and one pass over memory.
 //! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
+//! - [`warm_up`] tunes and compiles a model's ops at load, so that no request waits for either.
 //!
 //! ```
 //! use burn::tensor::{Device, Tensor};
@@ -46,6 +47,7 @@ mod setters;
 mod softmax;
 mod state;
 mod upload;
+mod warmup;
 
 pub use activation::{
     Activation, activate_into, gelu_and_mul, gelu_quick, gelu_tanh_and_mul, silu_and_mul,
@@ -69,3 +71,7 @@ pub use sampler::{
 };
 pub use softmax::{SoftmaxOptions, softmax, softmax_with};
 pub use upload::{MAX_UPLOAD, upload, upload_into};
+pub use warmup::{
+    HeadShape, PlanSource, Tuning, WarmUpEntry, WarmUpOptions, WarmUpProgress, WarmUpReport,
+    Workload, enable_kernel_cache, merge_tuning_caches, warm_up,
+};

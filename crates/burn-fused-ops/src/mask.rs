@@ -1,5 +1,9 @@
 use crate::{
-    Filter, FusedOps, Plan, TopP, check::Op, per_row::to_i32, plan::hardware, setters::setters,
+    Filter, FusedOps, Plan, TopP,
+    check::Op,
+    per_row::to_i32,
+    plan::{Key, Kind},
+    setters::setters,
 };
 use burn::{
     backend::Dispatch,
@@ -48,7 +52,7 @@ impl MaskOptions {
 #[track_caller]
 pub fn top_k_top_p<const D: usize>(logits: Tensor<D>, options: &MaskOptions) -> Tensor<D> {
     let device = logits.device();
-    let shape @ [rows, vocab] = MASK.rows("logits", &logits);
+    let [rows, vocab] = MASK.rows("logits", &logits);
     let top_k = options.top_k.clone();
     let top_p = options.top_p.clone().map(|TopP(values)| values);
     if let Some(top_k) = &top_k {
@@ -64,14 +68,13 @@ pub fn top_k_top_p<const D: usize>(logits: Tensor<D>, options: &MaskOptions) -> 
     if rows * vocab == 0 {
         return logits;
     }
-    if let Some(hardware) = hardware(&device) {
-        MASK.accept(options.plan.selection(&hardware, shape));
-    }
+    let key = Key::new(Kind::Selection, &[vocab], logits.dtype());
+    let plan = MASK.accept(options.plan.resolve(key, rows, &device));
     let filter = match (top_k.map(to_i32), top_p) {
         (None, None) => return logits,
         (Some(k), None) => Filter::TopK(k.into_dispatch()),
         (None, Some(p)) => Filter::TopP(p.into_dispatch()),
         (Some(k), Some(p)) => Filter::Both(k.into_dispatch(), p.into_dispatch()),
     };
-    Tensor::from_dispatch(Dispatch::top_k_top_p(logits.into_dispatch(), filter, options.plan))
+    Tensor::from_dispatch(Dispatch::top_k_top_p(logits.into_dispatch(), filter, plan))
 }

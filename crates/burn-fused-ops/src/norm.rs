@@ -1,4 +1,10 @@
-use crate::{FusedOps, Plan, check::Op, ops::MaybeFloat, plan::hardware, setters::setters};
+use crate::{
+    FusedOps, Plan,
+    check::Op,
+    ops::MaybeFloat,
+    plan::{Key, Kind},
+    setters::setters,
+};
 use burn::{backend::Dispatch, tensor::Tensor};
 
 pub(crate) const NORM: Op = Op("rms_norm");
@@ -154,7 +160,8 @@ fn plain<const D: usize>(
     weight: Tensor<1>,
     options: NormOptions,
 ) -> Tensor<D> {
-    if is_empty(output.as_ref(), &input, &weight, &options) {
+    let options = checked(output.as_ref(), &input, &weight, options);
+    if input.dims().contains(&0) {
         return input;
     }
     Tensor::from_dispatch(Dispatch::rms_norm(
@@ -174,7 +181,8 @@ fn added<const D: usize>(
     options: NormOptions,
 ) -> Normed<D> {
     NORM.like("a residual", &residual, &input, input.dims());
-    if is_empty(output.as_ref(), &input, &weight, &options) {
+    let options = checked(output.as_ref(), &input, &weight, options);
+    if input.dims().contains(&0) {
         return Normed { output: input, residual };
     }
     let [input, residual] = [input, residual].map(Tensor::into_dispatch);
@@ -188,26 +196,19 @@ fn added<const D: usize>(
     Normed { output: Tensor::from_dispatch(output), residual: Tensor::from_dispatch(residual) }
 }
 
-/// Checks the call first.
+/// Checks the call, and returns its options with the plan that it runs with.
 #[track_caller]
-fn is_empty<const D: usize>(
+pub(crate) fn checked<const D: usize>(
     output: Option<&Tensor<D>>,
     input: &Tensor<D>,
     weight: &Tensor<1>,
-    options: &NormOptions,
-) -> bool {
-    check(input, weight, options);
+    options: NormOptions,
+) -> NormOptions {
+    let (device, [rows, width]) = (input.device(), NORM.rows("an input", input));
+    options.check(NORM, weight, width, &device);
     if let Some(output) = output {
         NORM.like("an output", output, input, input.dims());
     }
-    input.dims().contains(&0)
-}
-
-#[track_caller]
-pub(crate) fn check<const D: usize>(input: &Tensor<D>, weight: &Tensor<1>, options: &NormOptions) {
-    let (device, shape @ [_, width]) = (input.device(), NORM.rows("an input", input));
-    options.check(NORM, weight, width, &device);
-    if let Some(hardware) = hardware(&device) {
-        NORM.accept(options.plan.norm(&hardware, shape));
-    }
+    let key = Key::new(Kind::Norm, &[width], input.dtype());
+    options.with_plan(NORM.accept(options.plan.resolve(key, rows, &device)))
 }

@@ -1,4 +1,9 @@
-use crate::{FusedOps, Plan, Temperature, check::Op, plan::hardware, setters::setters};
+use crate::{
+    FusedOps, Plan, Temperature,
+    check::Op,
+    plan::{Key, Kind},
+    setters::setters,
+};
 use burn::{
     backend::Dispatch,
     tensor::{DType, Tensor},
@@ -70,15 +75,14 @@ pub fn softmax_with<const D: usize>(
     options: SoftmaxOptions,
 ) -> Tensor<D> {
     let (Temperature(temperature), device) = (temperature, logits.device());
-    let shape @ [rows, width] = SOFTMAX.rows("logits", &logits);
+    let [rows, width] = SOFTMAX.rows("logits", &logits);
     SOFTMAX.per_row("temperature", temperature.dims(), rows);
     SOFTMAX.same_device("the temperatures", temperature.device(), &device);
     if rows * width == 0 {
         return Tensor::empty(logits.shape(), (&device, options.output_dtype(logits.dtype())));
     }
-    if let Some(hardware) = hardware(&device) {
-        SOFTMAX.accept(options.plan.softmax(&hardware, shape));
-    }
+    let key = Key::new(Kind::Softmax, &[width], logits.dtype());
+    let options = options.with_plan(SOFTMAX.accept(options.plan.resolve(key, rows, &device)));
     let temperature = temperature.clone().into_dispatch();
     Tensor::from_dispatch(Dispatch::temperature_softmax(
         logits.into_dispatch(),

@@ -21,7 +21,8 @@ impl Heads {
     /// # Panics
     /// If the shape is empty or overruns the buffer. Unchecked launches rely on this.
     pub fn new(handle: Handle, dtype: ElemType, shape: [usize; 3], strides: [usize; 2]) -> Self {
-        let strides = [0, 1].map(|axis| if shape[axis] == 1 { 0 } else { strides[axis] });
+        let token_stride = if shape[0] == 1 { 0 } else { strides[0] };
+        let strides = [token_stride, if shape[1] == 1 { token_stride } else { strides[1] }];
         Self { handle, dtype, shape, start: 0, strides }.checked()
     }
 
@@ -49,6 +50,11 @@ impl Heads {
 
     pub(crate) fn rows(&self) -> usize {
         self.shape[0] * self.shape[1]
+    }
+
+    /// Whether one stride, a head's, leads from each row to the next.
+    pub(crate) fn is_flat(&self) -> bool {
+        self.shape[0] == 1 || self.strides[0] == self.shape[1] * self.strides[1]
     }
 
     pub(crate) fn assert_like(&self, dtype: ElemType, shape: [usize; 3]) {

@@ -31,3 +31,6 @@ pub use hardware::{Hardware, Matrices, Refusal, Team};
 pub use heads::Heads;
 pub use parts::rms::Rms;
 pub use rows::{PerRow, Rows};
+
+/// Part of a tuned plan's key. Raise it when a change to the kernels changes which plan is fastest.
+pub const KERNEL_VERSION: u32 = 1;

@@ -73,6 +73,10 @@ impl<const D: usize> Fp8Activations<D> {
         self.dtype
     }
 
+    pub(crate) fn scales(&self) -> Tensor<1> {
+        self.scales.clone()
+    }
+
     pub(super) fn operand(&self) -> Blockwise<Dispatch> {
         Blockwise::of(&self.words, &self.scales)
     }
@@ -189,7 +193,8 @@ impl<const D: usize> Pending<D> {
 
     #[track_caller]
     fn of_norm(input: &Tensor<D>, weight: &Tensor<1>, options: &NormOptions) -> Self {
-        norm::check(input, weight, options);
+        // The plain norm's tuned plan does not suit this kernel, so it is left unused.
+        norm::checked(None, input, weight, *options);
         NORM.refuse_tracked("weight", weight);
         Self::new(NORM, input, input.dims())
     }

@@ -2,8 +2,15 @@ use super::{
     Fp8Activations, Fp8Weights, GEMM, activations::upload, ops::*, quantize_fp8, require_shape,
 };
 use crate::{
-    Checkpoint, Error, Plan, check::as_matrix, checkpoint::flawed, error::require,
-    from_host::floats, host::fp8::Packed, ops::MaybeFloat, plan::hardware, setters::setters,
+    Checkpoint, Error, Plan,
+    check::as_matrix,
+    checkpoint::flawed,
+    error::require,
+    from_host::floats,
+    host::fp8::Packed,
+    ops::MaybeFloat,
+    plan::{Key, Kind},
+    setters::setters,
 };
 use burn::{
     backend::Dispatch,
@@ -129,6 +136,14 @@ impl Fp8Linear {
         Self::new(&[weights], &device)
     }
 
+    /// A layer whose weights are whatever its memory held, which is enough to time it.
+    pub(crate) fn unwritten(dims @ [outputs, inputs]: [usize; 2], device: &Device) -> Self {
+        let layout = Layout::weights(dims);
+        let words = Tensor::empty([layout.codes() / size_of::<i32>()], (device, DType::I32));
+        let scales = Tensor::empty([layout.scales()], (device, DType::F32));
+        Self { parts: vec![Part { words, scales, bias: None, outputs }], inputs }
+    }
+
     /// The outputs and the inputs.
     pub fn dims(&self) -> [usize; 2] {
         [self.parts.iter().map(|part| part.outputs).sum(), self.inputs]
@@ -203,9 +218,8 @@ impl Part {
         if tokens * self.outputs == 0 {
             return Tensor::empty(dims, (&input.device, dtype));
         }
-        if let Some(hardware) = hardware(&input.device) {
-            GEMM.accept(plan.gemm(&hardware, sizes));
-        }
+        let key = Key::new(Kind::Gemm, &sizes[1..], dtype);
+        let plan = GEMM.accept(plan.resolve(key, tokens, &input.device));
         let output = Dispatch::fp8_gemm(
             input.operand(),
             Blockwise::of(&self.words, &self.scales),

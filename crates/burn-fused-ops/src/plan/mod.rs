@@ -1,4 +1,10 @@
-use burn::tensor::Device;
+mod key;
+pub(crate) mod tuned;
+
+pub(crate) use key::{Key, Kind};
+
+use burn::tensor::{DType, Device};
+use cubecl::client::Client;
 use fused_ops_kernels::{
     Hardware, Refusal,
     gemm::{Gemm, GemmPlan},
@@ -8,8 +14,8 @@ use fused_ops_kernels::{
 };
 use std::fmt;
 
-/// How an op is laid over a device. It is opaque and printable; the default is the best guess for
-/// each call's shape. Flex ignores it.
+/// How an op is laid over a device. It is opaque and printable; the default is the one that
+/// [`warm_up`](crate::warm_up) chose for the call's shape, or else the best guess. Flex ignores it.
 ///
 /// A plan never changes what the mask keeps or the sampler draws. It may change the last bits of
 /// a softmax, a norm or a GEMM.
@@ -41,22 +47,38 @@ impl Plan {
 
     /// The plans worth timing for a softmax of `[rows, width]`, best guess first.
     pub fn for_softmax(shape: [usize; 2], device: &Device) -> Vec<Self> {
-        Self::listed(device, |hardware| SoftmaxPlan::legal(hardware, shape), Choice::Softmax)
+        Self::listed(Kind::Softmax, shape[0], &shape[1..], device)
     }
 
     /// The plans worth timing for the mask or the sampler on `[rows, vocab]`, best guess first.
     pub fn for_sampling(shape: [usize; 2], device: &Device) -> Vec<Self> {
-        Self::listed(device, |hardware| SelectionPlan::legal(hardware, shape), Choice::Selection)
+        Self::listed(Kind::Selection, shape[0], &shape[1..], device)
     }
 
     /// The plans worth timing for a norm of `[rows, width]`, best guess first.
     pub fn for_norm(shape: [usize; 2], device: &Device) -> Vec<Self> {
-        Self::listed(device, |hardware| NormPlan::legal(hardware, shape), Choice::Norm)
+        Self::listed(Kind::Norm, shape[0], &shape[1..], device)
     }
 
     /// The plans that can run an FP8 GEMM of `[tokens, outputs, inputs]`, best guess first.
     pub fn for_gemm(shape: [usize; 3], device: &Device) -> Vec<Self> {
-        Self::listed(device, |hardware| GemmPlan::legal(hardware, shape), Choice::Gemm)
+        Self::listed(Kind::Gemm, shape[0], &shape[1..], device)
+    }
+
+    /// What a call on `rows` rows runs with, if the device can run it.
+    pub(crate) fn resolve(self, key: Key, rows: usize, device: &Device) -> Result<Self, Refusal> {
+        let Some(client) = client(device) else { return Ok(self) };
+        let tuned = (self == Self::default()).then(|| tuned::find(&client, key, rows));
+        let (plan, hardware) = (tuned.flatten().unwrap_or(self), &Hardware::of(&client));
+        let [width, inputs, _] = key.widths;
+        Ok(Self(match key.kind {
+            Kind::Softmax => Choice::Softmax(plan.softmax(hardware, [rows, width])?),
+            Kind::Selection | Kind::Draw => {
+                Choice::Selection(plan.selection(hardware, [rows, width])?)
+            }
+            Kind::Norm => Choice::Norm(plan.norm(hardware, [rows, width])?),
+            Kind::Gemm => Choice::Gemm(plan.gemm(hardware, [rows, width, inputs])?),
+        }))
     }
 
     pub(crate) fn gemm(
@@ -124,15 +146,9 @@ impl Plan {
         }
     }
 
-    fn listed<P>(
-        device: &Device,
-        legal: impl Fn(&Hardware) -> Vec<P>,
-        choice: fn(P) -> Choice,
-    ) -> Vec<Self> {
-        match hardware(device) {
-            Some(hardware) => legal(&hardware).into_iter().map(choice).map(Self).collect(),
-            None => vec![Self::default()],
-        }
+    fn listed(kind: Kind, rows: usize, widths: &[usize], device: &Device) -> Vec<Self> {
+        let key = Key::new(kind, widths, DType::F32);
+        hardware(device).map_or(vec![Self::default()], |hardware| key.legal(&hardware, rows))
     }
 }
 
@@ -151,9 +167,14 @@ impl fmt::Display for Plan {
 
 /// The properties of a device that runs kernels.
 pub(crate) fn hardware(device: &Device) -> Option<Hardware> {
+    client(device).as_ref().map(Hardware::of)
+}
+
+/// The client of a device that runs kernels.
+pub(crate) fn client(device: &Device) -> Option<Client> {
     match device.clone().without_autodiff().as_dispatch() {
         #[cfg(feature = "kernels")]
-        burn::backend::DispatchDevice::Cube(cube) => Some(Hardware::of(&cube.client())),
+        burn::backend::DispatchDevice::Cube(cube) => Some(cube.client()),
         #[allow(unreachable_patterns, reason = "the other variants depend on Burn's features")]
         _ => None,
     }

@@ -1,8 +1,10 @@
 use crate::{
     Plan,
     error::{Error, require},
+    plan::{Key, Kind},
     setters::setters,
 };
+use burn::tensor::DType;
 use fused_ops_kernels::{
     sampler::{Layout, MAX_TOP_N},
     selection::MAX_VOCAB,
@@ -86,7 +88,7 @@ impl SamplerConfig {
         with_plan: plan = Plan,
     );
 
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         let within = |name: &'static str, found: usize, least: usize, most: usize| {
             require((least..=most).contains(&found), name, format_args!("{least} to {most}"), found)
         };
@@ -101,6 +103,10 @@ impl SamplerConfig {
             "0 while `logprobs` is off",
             self.top_n,
         )
+    }
+
+    pub(crate) fn key(&self, dtype: DType) -> Key {
+        Key::new(if self.truncation { Kind::Selection } else { Kind::Draw }, &[self.vocab], dtype)
     }
 
     pub(super) fn layout(&self) -> Layout {

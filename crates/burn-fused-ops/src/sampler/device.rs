@@ -5,7 +5,7 @@ use super::{
     batch::SAMPLER,
     ops::{Inputs, Reported, SamplerOps},
 };
-use crate::{Error, from_host::ints, ops::MaybeInt, state::State};
+use crate::{Error, Plan, from_host::ints, ops::MaybeInt, state::State};
 use burn::{
     backend::Dispatch,
     tensor::{Device, Int, Tensor},
@@ -18,7 +18,6 @@ use fused_ops_kernels::{
 #[derive(Debug)]
 pub(super) struct DeviceSlots {
     config: SamplerConfig,
-    hardware: Hardware,
     state: State,
 }
 
@@ -35,7 +34,7 @@ impl DeviceSlots {
         })?;
         let slot = config.layout().encode(settings, &Progress::default());
         let state = State::new(SAMPLER, upload(slot.repeat(config.slots), device));
-        Ok(Self { config, hardware, state })
+        Ok(Self { config, state })
     }
 
     pub fn load(&mut self, slot: usize, settings: &Settings, progress: &Progress) {
@@ -55,8 +54,9 @@ impl DeviceSlots {
     }
 
     #[track_caller]
-    pub fn sample(&mut self, batch: Batch) -> Sampled {
-        let drawn = Dispatch::draw(self.inputs(batch), self.config);
+    pub fn sample(&mut self, batch: Batch, plan: Plan) -> Sampled {
+        let (inputs, config) = self.arguments(batch, plan);
+        let drawn = Dispatch::draw(inputs, config);
         self.state.restore(Tensor::from_dispatch(drawn.state));
         let logprobs = match drawn.logprobs {
             Reported::None => None,
@@ -75,7 +75,8 @@ impl DeviceSlots {
 
     #[track_caller]
     pub fn distribution(&mut self, batch: Batch, log: bool) -> Distribution {
-        let (state, values, flagged) = Dispatch::distribution(self.inputs(batch), self.config, log);
+        let (inputs, config) = self.arguments(batch, self.config.plan);
+        let (state, values, flagged) = Dispatch::distribution(inputs, config, log);
         self.state.restore(Tensor::from_dispatch(state));
         Distribution {
             values: Tensor::from_dispatch(values),
@@ -84,14 +85,17 @@ impl DeviceSlots {
     }
 
     #[track_caller]
-    fn inputs(&mut self, Batch { logits, slots, grammar }: Batch) -> Inputs<Dispatch> {
-        SAMPLER.accept(self.config.plan.selection(&self.hardware, logits.dims()));
-        Inputs {
+    fn arguments(&mut self, batch: Batch, plan: Plan) -> (Inputs<Dispatch>, SamplerConfig) {
+        let Batch { logits, slots, grammar } = batch;
+        let (key, [rows, _]) = (self.config.key(logits.dtype()), logits.dims());
+        let plan = SAMPLER.accept(plan.resolve(key, rows, self.state.device()));
+        let inputs = Inputs {
             logits: logits.into_dispatch(),
             state: self.state.lend().into_dispatch(),
             slots: MaybeInt::of(slots),
             grammar: MaybeInt::of(grammar),
-        }
+        };
+        (inputs, self.config.with_plan(plan))
     }
 }
 

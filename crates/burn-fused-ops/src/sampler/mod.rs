@@ -13,7 +13,10 @@ pub use batch::{Batch, Distribution, Logprobs, Sampled};
 pub use config::{LogprobSource, SamplerConfig};
 pub use request::{History, Request};
 
-use crate::error::{Error, require};
+use crate::{
+    Plan,
+    error::{Error, require},
+};
 use burn::tensor::Device;
 use fused_ops_kernels::sampler::{Progress, Settings};
 
@@ -61,9 +64,18 @@ impl Sampler {
     /// # Errors
     /// If a capacity is out of range, or the device cannot run the plan.
     pub fn new(config: SamplerConfig, device: &Device) -> Result<Self, Error> {
+        Self::serving(config, &Request::default(), device)
+    }
+
+    /// With the settings of `request` in every slot.
+    pub(crate) fn serving(
+        config: SamplerConfig,
+        request: &Request,
+        device: &Device,
+    ) -> Result<Self, Error> {
         config.validate()?;
         let device = device.clone().without_autodiff();
-        let settings = Request::default().settings(&config)?;
+        let settings = request.settings(&config)?;
         let slots = match crate::plan::hardware(&device) {
             #[cfg(feature = "kernels")]
             Some(hardware) if !config.on_host => Slots::Device(Box::new(device::DeviceSlots::new(
@@ -121,7 +133,12 @@ impl Sampler {
     /// If a tensor has the wrong shape, dtype or device, or autodiff tracks the logits.
     #[track_caller]
     pub fn sample(&mut self, batch: impl Into<Batch>) -> Sampled {
-        let batch = batch.into();
+        self.sample_by(batch.into(), self.config.plan)
+    }
+
+    #[track_caller]
+    #[cfg_attr(not(feature = "kernels"), allow(unused_variables))]
+    pub(crate) fn sample_by(&mut self, batch: Batch, plan: Plan) -> Sampled {
         let autodiff = batch.logits.is_autodiff();
         let batch = batch.checked(&self.config, &self.device);
         let sampled = match &mut self.slots {
@@ -131,7 +148,7 @@ impl Sampler {
                 host::sample(&self.config, &[], &mut [], batch)
             }
             #[cfg(feature = "kernels")]
-            Slots::Device(slots) => slots.sample(batch),
+            Slots::Device(slots) => slots.sample(batch, plan),
         };
         if autodiff { sampled.with_autodiff() } else { sampled }
     }

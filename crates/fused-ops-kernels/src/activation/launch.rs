@@ -28,7 +28,7 @@ pub fn launch(
             binder.vector,
             binder.bind(input),
             binder.bind(output),
-            ExtentLaunch::new(items, heads, vectors, tokens > 1),
+            ExtentLaunch::new(items, heads, vectors, !(input.is_flat() && output.is_flat())),
             activation,
             gated,
             output.dtype,

@@ -23,7 +23,7 @@ pub struct Extent {
     held: usize,
     #[cube(comptime)]
     overflows: bool,
-    /// Without this there is one token, and a row needs no division to find.
+    /// Without this the rows are evenly spaced, and one needs no division to find.
     #[cube(comptime)]
     nested: bool,
 }

@@ -46,11 +46,12 @@ impl Norm<'_> {
     pub fn launch(&self, client: &Client, plan: NormPlan) -> Result<(), Refusal> {
         let hardware = Hardware::of(client);
         let plan = plan.validated(&hardware)?;
-        let (dtype, shape @ [tokens, heads, width]) = (self.input.dtype, self.input.shape);
+        let (dtype, shape @ [_, heads, width]) = (self.input.dtype, self.input.shape);
         let residuals = self.residual.iter().flat_map(Residual::tensors);
         let tensors = [self.input, self.output].into_iter().chain(residuals);
         tensors.clone().for_each(|tensor| tensor.assert_like(dtype, shape));
         self.weight.assert_like(self.weight.dtype, [1, 1, width]);
+        let nested = !tensors.clone().all(Heads::is_flat);
         let mut binder = Binder::new(&hardware, tensors.chain([self.weight]), 0, 0)?;
 
         let vectors = width / binder.vector;
@@ -73,7 +74,7 @@ impl Norm<'_> {
                 self.residual.map(|residual| residual.bind(&mut binder)).into(),
                 binder.bind(self.weight),
                 self.rms.arg(width),
-                ExtentLaunch::new(rows, heads, vectors, held, turns > held, tokens > 1),
+                ExtentLaunch::new(rows, heads, vectors, held, turns > held, nested),
                 plan,
                 [dtype, self.weight.dtype],
             );

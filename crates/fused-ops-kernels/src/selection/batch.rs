@@ -2,7 +2,7 @@
 
 use super::rank::*;
 use crate::{
-    Team,
+    PerRow, Team,
     parts::weight::*,
     rows::RowValues,
     sampler::slots::{Slot, Slots},
@@ -34,13 +34,35 @@ pub struct Grammar {
     pub stride: usize,
 }
 
+/// The mask's settings. Which of them are given is known only at run time, so that one set of
+/// kernels serves all three ways to call it.
+#[derive(CubeLaunch, CubeType)]
+pub struct Filters {
+    top_k: RowValues<i32>,
+    top_p: RowValues<f32>,
+    has_top_k: u32,
+    has_top_p: u32,
+}
+
+impl Filters {
+    /// One that is missing binds the other's buffer, and ignores it.
+    pub fn arg(
+        top_k: Option<&PerRow>,
+        top_p: Option<&PerRow>,
+        rows: usize,
+    ) -> Option<FiltersLaunch> {
+        let (has_top_k, has_top_p) = (top_k.is_some().into(), top_p.is_some().into());
+        let (top_k, top_p) = top_k.or(top_p).zip(top_p.or(top_k))?;
+        Some(FiltersLaunch::new(top_k.arg(rows), top_p.arg(rows), has_top_k, has_top_p))
+    }
+}
+
 #[derive(CubeLaunch, CubeType)]
 pub struct Batch<F: Float, N: Size> {
     /// First, so that an op in place can alias it as buffer 0.
     pub logits: Box<[Vector<F, N>]>,
     pub scratch: Box<[u32]>,
-    pub top_k: ComptimeOption<RowValues<i32>>,
-    pub top_p: ComptimeOption<RowValues<f32>>,
+    pub filters: ComptimeOption<Filters>,
     pub slots: ComptimeOption<Slots>,
     pub grammar: ComptimeOption<Grammar>,
     pub rows: usize,
@@ -87,13 +109,11 @@ impl<F: Float, N: Size> Batch<F, N> {
             random: 0,
         };
         #[comptime]
-        if let ComptimeOption::Some(top_k) = &self.top_k {
-            row.top_k = max(top_k.at(index), 0) as u32;
-        }
-        #[comptime]
-        if let ComptimeOption::Some(top_p) = &self.top_p {
-            let p = top_p.at(index);
-            row.top_p = select(u32::reinterpret(p) & !SIGN_BIT > INFINITY_BITS, 1.0, p);
+        if let ComptimeOption::Some(filters) = &self.filters {
+            row.top_k = max(filters.top_k.at(index), 0) as u32 * filters.has_top_k;
+            let p = filters.top_p.at(index);
+            let is_off = filters.has_top_p == 0 || u32::reinterpret(p) & !SIGN_BIT > INFINITY_BITS;
+            row.top_p = select(is_off, 1.0, p);
         }
         #[comptime]
         if let ComptimeOption::Some(slots) = &self.slots {

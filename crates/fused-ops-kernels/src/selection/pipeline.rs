@@ -2,7 +2,7 @@
 
 use super::{
     SelectionPlan,
-    batch::{BatchLaunch, Build, GrammarLaunch},
+    batch::{BatchLaunch, Build, Filters, GrammarLaunch},
     chunk::RUN,
     decide::decide,
     geometry::Geometry,
@@ -180,8 +180,7 @@ impl<'a> Pipeline<'a> {
         BatchLaunch::new(
             self.logits.buffer(),
             whole_buffer(&self.scratch, size_of::<u32>()),
-            task.top_k.map(|top_k| top_k.arg(rows)).into(),
-            task.top_p.map(|top_p| top_p.arg(rows)).into(),
+            Filters::arg(task.top_k, task.top_p, rows).into(),
             task.slots.map(|slots| slots.arg(rows, vocab)).into(),
             task.grammar.map(|grammar| GrammarLaunch::new(grammar.buffer(), grammar.stride)).into(),
             rows,

@@ -69,6 +69,11 @@ impl SelectionPlan {
         }
     }
 
+    /// The units that work on one row.
+    pub fn cube_dim(self) -> u32 {
+        self.team.units
+    }
+
     fn guess(hardware: &Hardware, rows: usize, vocab: usize, team: Option<Team>) -> Self {
         let useful = useful_units(vocab);
         let idle = hardware.processors as usize / rows.max(1);

@@ -1,0 +1,87 @@
+//! What a tuned plan is kept under: all of a call's shape but its rows.
+
+use super::{Choice, Plan};
+use burn::tensor::DType;
+use fused_ops_kernels::{
+    Hardware, gemm::GemmPlan, norm::NormPlan, selection::SelectionPlan, softmax::SoftmaxPlan,
+};
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Softmax,
+    /// The mask, and a sampler that truncates.
+    Selection,
+    /// A sampler that does not.
+    Draw,
+    Norm,
+    Gemm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub kind: Kind,
+    /// Those that the op has, then zeros.
+    pub widths: [usize; 3],
+    pub dtype: DType,
+}
+
+impl Key {
+    pub fn new(kind: Kind, widths: &[usize], dtype: DType) -> Self {
+        let widths = std::array::from_fn(|axis| widths.get(axis).copied().unwrap_or(0));
+        Self { kind, widths, dtype }
+    }
+
+    /// The op and its widths, as the cache file has them.
+    pub fn stored(&self) -> (&'static str, &[usize]) {
+        let (op, widths) = match self.kind {
+            Kind::Softmax => ("softmax", 1),
+            Kind::Selection => ("selection", 1),
+            Kind::Draw => ("draw", 1),
+            Kind::Norm => ("rms_norm", 1),
+            Kind::Gemm => ("fp8_gemm", 2),
+        };
+        (op, &self.widths[..widths])
+    }
+
+    /// Best guess first.
+    pub fn legal(&self, hardware: &Hardware, rows: usize) -> Vec<Plan> {
+        let [width, inputs, _] = self.widths;
+        match self.kind {
+            Kind::Softmax => plans(SoftmaxPlan::legal(hardware, [rows, width]), Choice::Softmax),
+            Kind::Selection => {
+                plans(SelectionPlan::legal(hardware, [rows, width]), Choice::Selection)
+            }
+            Kind::Draw => {
+                let mut legal = SelectionPlan::legal(hardware, [rows, width]);
+                // Nothing else in a plan reaches a sampler that searches no row.
+                let mut seen = std::collections::HashSet::new();
+                legal.retain(|plan| seen.insert(plan.cube_dim()));
+                plans(legal, Choice::Selection)
+            }
+            Kind::Norm => plans(NormPlan::legal(hardware, [rows, width]), Choice::Norm),
+            Kind::Gemm => plans(GemmPlan::legal(hardware, [rows, width, inputs]), Choice::Gemm),
+        }
+    }
+
+    /// The legal plans that are worth timing, best guess first.
+    pub fn promising(&self, hardware: &Hardware, rows: usize) -> Vec<Plan> {
+        let [width, inputs, _] = self.widths;
+        match self.kind {
+            Kind::Gemm => plans(GemmPlan::promising(hardware, [rows, width, inputs]), Choice::Gemm),
+            _ => self.legal(hardware, rows),
+        }
+    }
+}
+
+fn plans<P>(plans: Vec<P>, choice: fn(P) -> Choice) -> Vec<Plan> {
+    plans.into_iter().map(choice).map(Plan).collect()
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (op, widths) = self.stored();
+        let widths: Vec<String> = widths.iter().map(usize::to_string).collect();
+        write!(f, "{op} {} {}", widths.join("x"), self.dtype.name())
+    }
+}

@@ -1,0 +1,79 @@
+//! What warm-up tells its caller.
+
+use crate::Plan;
+use std::{fmt, time::Duration};
+
+/// How far [`warm_up`](crate::warm_up) has come. It is given before each op, and once at the end.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct WarmUpProgress<'a> {
+    /// The ops that are ready.
+    pub done: usize,
+    /// The ops of the workload.
+    pub total: usize,
+    /// The op that is next, or nothing at the end.
+    pub op: &'a str,
+}
+
+/// What [`warm_up`](crate::warm_up) did. It prints as the chosen plans, and then the line
+/// `tuned A, reused B`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WarmUpReport {
+    /// One for each shape that has plans to choose from.
+    pub entries: Vec<WarmUpEntry>,
+    /// What went wrong with the tuning cache. Printing the report leaves these out.
+    pub warnings: Vec<String>,
+    /// Whether compiled kernels are kept on disk. See
+    /// [`enable_kernel_cache`](crate::enable_kernel_cache).
+    pub kernel_cache: bool,
+    /// How long it took.
+    pub elapsed: Duration,
+}
+
+/// The plans of one op and shape.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WarmUpEntry {
+    /// The op, its widths and its dtype.
+    pub op: String,
+    /// Where the plans came from.
+    pub source: PlanSource,
+    /// Each power of two of rows, with the plan for up to that many.
+    pub plans: Vec<(usize, Plan)>,
+}
+
+/// Where the plans of a [`WarmUpEntry`] came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PlanSource {
+    /// At least one was timed now.
+    Tuned,
+    /// All were in the cache.
+    Reused,
+    /// At least one is a guess, as the cache lacks it and tuning was off.
+    Guessed,
+}
+
+impl WarmUpReport {
+    /// How many entries came from `source`.
+    pub fn count(&self, source: PlanSource) -> usize {
+        self.entries.iter().filter(|entry| entry.source == source).count()
+    }
+}
+
+impl fmt::Display for WarmUpReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for WarmUpEntry { op, source, plans } in &self.entries {
+            writeln!(f, "{op}: {}", format!("{source:?}").to_lowercase())?;
+            for run in plans.chunk_by(|left, right| left.1 == right.1) {
+                let ((first, plan), (last, _)) = (run[0], run[run.len() - 1]);
+                writeln!(f, "  rows {:<12} {plan}", format!("{}-{last}", first / 2 + 1))?;
+            }
+        }
+        let state = if self.kernel_cache { "on" } else { "off" };
+        writeln!(f, "took {:.2} s, with the kernel cache {state}", self.elapsed.as_secs_f64())?;
+        let [tuned, reused] = [PlanSource::Tuned, PlanSource::Reused].map(|from| self.count(from));
+        write!(f, "tuned {tuned}, reused {reused}")
+    }
+}

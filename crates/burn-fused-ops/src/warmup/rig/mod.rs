@@ -1,0 +1,118 @@
+//! Each op on scratch buffers, called as a model calls it.
+
+mod heads;
+mod layers;
+mod sampling;
+
+pub use sampling::Logits;
+
+use super::{Workload, workload::Need};
+use crate::{Error, Plan, plan::Key};
+use burn::tensor::{DType, Device, Int, Tensor};
+
+pub struct Rig {
+    pub device: Device,
+    /// Absent if the op has no plans to choose from.
+    pub key: Option<Key>,
+    pub most_rows: usize,
+    /// Of its main input.
+    pub width: usize,
+    pub dtype: DType,
+    /// The ways to call it that may each need a kernel. The first is the one that is timed.
+    forms: usize,
+    call: Box<dyn FnMut(Trial) -> Output + Send>,
+}
+
+/// One call. Its other tensors hold whatever their memory did, which every op takes safely.
+pub struct Trial {
+    input: Tensor<2>,
+    form: usize,
+    plan: Plan,
+    /// Counts the calls of a timing, for an op whose weights must not stay in the cache.
+    turn: usize,
+}
+
+/// Something that a call wrote.
+pub enum Output {
+    Float(Tensor<2>),
+    Int(Tensor<1, Int>),
+}
+
+/// What each op says of itself.
+struct Parts {
+    key: Option<Key>,
+    width: usize,
+    forms: usize,
+    call: Box<dyn FnMut(Trial) -> Output + Send>,
+}
+
+impl Rig {
+    pub fn new(need: &Need, workload: &Workload, device: &Device) -> Result<Self, Error> {
+        let Parts { key, width, forms, call } = match *need {
+            Need::Sampler(config) => sampling::sampler(config, workload, device)?,
+            Need::Mask { vocab } => sampling::mask(vocab, workload, device)?,
+            Need::Softmax { vocab, f32_output } => {
+                sampling::softmax(vocab, f32_output, workload, device)?
+            }
+            Need::Norm { width, gemma } => layers::norm(width, gemma, workload, device),
+            Need::Activation { activation, width } => {
+                layers::activation(activation, width, workload)
+            }
+            Need::Mla { heads, widths } => layers::mla(heads, widths),
+            Need::Fp8Linear { dims } => layers::fp8_linear(dims, workload),
+            Need::Heads(shape) => heads::rope(shape, workload, device)?,
+            Need::Upload => heads::upload(),
+        };
+        let dtype = match need {
+            Need::Sampler(_) | Need::Mask { .. } | Need::Softmax { .. } => workload.logits_dtype,
+            _ => workload.dtype,
+        };
+        let (device, (_, most_rows)) = (device.clone(), need.most_rows(workload));
+        Ok(Self { device, key, most_rows, width, dtype, forms, call })
+    }
+
+    pub fn unwritten(&self, rows: usize) -> Tensor<2> {
+        Tensor::empty([rows, self.width], (&self.device, self.dtype))
+    }
+
+    pub fn run(&mut self, input: &Tensor<2>, plan: Plan, turn: usize) -> Output {
+        (self.call)(Trial { input: input.clone(), form: 0, plan, turn })
+    }
+
+    pub fn run_every_form(&mut self, rows: usize, plan: Plan) -> Result<(), Error> {
+        for form in 0..self.forms {
+            // An op has one kernel for an input that it may overwrite, and one for a shared input.
+            for is_shared in [false, true] {
+                let input = self.unwritten(rows);
+                let _sharer = is_shared.then(|| input.clone());
+                (self.call)(Trial { input, form, plan, turn: 0 }).check()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Output {
+    fn of<const D: usize>(tensor: Tensor<D>) -> Self {
+        let corner = (0..D).fold(tensor, |tensor, axis| tensor.narrow(axis, 0, 1));
+        Self::Float(corner.reshape([1, 1]))
+    }
+
+    /// Waits for the call. CubeCL reports a kernel that did not compile only to a reader of its result.
+    pub fn check(self) -> Result<(), Error> {
+        match self {
+            Self::Float(values) => values.slice([0..1, 0..1]).try_into_data(),
+            Self::Int(values) => values.narrow(0, 0, 1).try_into_data(),
+        }
+        .map(drop)
+        .map_err(Error::device)
+    }
+}
+
+fn unwritten_like<const D: usize>(shape: [usize; D], like: &Tensor<2>) -> Tensor<D> {
+    Tensor::empty(shape, (&like.device(), like.dtype()))
+}
+
+fn unwritten_ints<const D: usize>(shape: [usize; D], like: &Tensor<2>) -> Tensor<D, Int> {
+    Tensor::empty(shape, (&like.device(), DType::I32))
+}

@@ -1,0 +1,165 @@
+use crate::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A model of no layers, in which "a" is followed by "b", and "b" by the end.
+fn tiny_model() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let config = json!({"model_type": "llama", "vocab_size": 3, "hidden_size": 2, "intermediate_size": 2,
+        "num_hidden_layers": 0, "num_attention_heads": 1, "max_position_embeddings": 8, "rms_norm_eps": 1e-6,
+        "eos_token_id": [2]});
+    let tokenizer = json!({"pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": {"a": 0, "b": 1, "end": 2}, "unk_token": "end"}});
+    let template = json!({"chat_template": "{{ messages[0].content }}"});
+    for (file, json) in [
+        ("config.json", config),
+        ("tokenizer.json", tokenizer),
+        ("tokenizer_config.json", template),
+    ] {
+        // As an editor on Windows saves it.
+        std::fs::write(folder.path().join(file), format!("\u{feff}{json:#}").replace('\n', "\r\n"))
+            .unwrap();
+    }
+    let weights = [
+        ("model.embed_tokens.weight".into(), vec![3, 2], vec![1.0, 0.0, 0.0, 1.0, 1.0, 1.0]),
+        ("model.norm.weight".into(), vec![2], vec![1.0, 1.0]),
+        ("lm_head.weight".into(), vec![3, 2], vec![0.0, 0.0, 99.0, 0.0, 0.0, 99.0]),
+    ];
+    write_tensors(&folder.path().join("model.safetensors"), &weights);
+    folder
+}
+
+#[test]
+fn generate_runs_a_folder_and_names_what_is_wrong() {
+    let folder = tiny_model();
+    let generate = |prompt| {
+        run(
+            "generate",
+            &["--model", folder.path().to_str().unwrap(), "--device", "flex", "--prompt", prompt],
+        )
+    };
+    let output = generate("a");
+    let stderr = String::from_utf8(output.stderr.clone()).unwrap();
+    assert!(stderr.contains("device: flex") && stderr.contains("tokens/s"), "{stderr}");
+    assert_eq!(stdout(output), "b\n");
+    assert_refused(generate("a a a a a a a a"), "the model's context is 8");
+
+    let config = folder.path().join("config.json");
+    let good = std::fs::read_to_string(&config).unwrap();
+    for (from, to, cause) in [
+        ("\"llama\"", "\"gpt2\"", "model_type is \"gpt2\""),
+        (
+            "\"vocab_size\": 3",
+            "\"vocab_size\": 4",
+            "`model.embed_tokens.weight` has the shape [3, 2]",
+        ),
+        ("\"vocab_size\": 3", "\"vocab_size\": \"3\"", "vocab_size: invalid type"),
+        ("\"num_attention_heads\": 1", "\"num_attention_heads\": 0", "0 attention heads"),
+        ("}", "", "config.json is malformed"),
+    ] {
+        std::fs::write(&config, good.replace(from, to)).unwrap();
+        assert_refused(generate("a"), cause);
+    }
+    std::fs::remove_file(config).unwrap();
+    assert_refused(generate("a"), "has no config.json");
+    assert_refused(
+        run("generate", &["--model", "./no/such/folder", "--device", "flex"]),
+        "neither a folder nor",
+    );
+    assert_refused(run("generate", &["--repetition-penalty", "0"]), "invalid repetition_penalty");
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M-Instruct"]
+fn generate_matches_transformers() {
+    let expected: Value =
+        serde_json::from_str(include_str!("../data/smollm2-expected.json")).unwrap();
+    for device in ["flex", "wgpu"] {
+        for case in expected["greedy_16_tokens"].as_array().unwrap() {
+            let prompt = case["prompt"].as_str().unwrap();
+            let text = stdout(run(
+                "generate",
+                &[
+                    "--device",
+                    device,
+                    "--temperature",
+                    "0",
+                    "--max-tokens",
+                    "16",
+                    "--prompt",
+                    prompt,
+                ],
+            ));
+            assert_eq!(text.strip_suffix('\n'), case["text"].as_str(), "on {device}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M-Instruct"]
+fn generate_answers_in_fp8() {
+    for device in ["flex", "wgpu"] {
+        let flags = ["--fp8", "--device", device, "--temperature", "0", "--max-tokens", "8"];
+        assert_eq!(
+            stdout(run("generate", &flags)),
+            "The capital of France is Paris.\n",
+            "on {device}"
+        );
+    }
+}
+
+/// One layer whose only non-zero weights are in FP8. They turn "a" into "b", so that "a" ends at once.
+#[test]
+fn generate_opens_an_fp8_checkpoint() {
+    let folder = tiny_model();
+    let config = folder.path().join("config.json");
+    let layered = std::fs::read_to_string(&config).unwrap().replace("layers\": 0", "layers\": 1");
+    std::fs::write(&config, layered).unwrap();
+    let file = folder.path().join("model.safetensors");
+    let stored = std::fs::read(&file).unwrap();
+
+    let generate = |scale: Option<f32>| {
+        let mut tensors = safetensors::SafeTensors::deserialize(&stored).unwrap().tensors();
+        let mut add = |name: String, dtype, shape: &[usize], bytes| {
+            let view = TensorView::new(dtype, shape.to_vec(), bytes).unwrap();
+            tensors.push((format!("model.layers.0.{name}"), view));
+        };
+        for norm in ["input", "post_attention"] {
+            add(
+                format!("{norm}_layernorm.weight"),
+                Dtype::F32,
+                &[2],
+                bytemuck::cast_slice(&[1f32; 2]),
+            );
+        }
+        for module in [
+            "self_attn.q",
+            "self_attn.k",
+            "self_attn.v",
+            "self_attn.o",
+            "mlp.gate",
+            "mlp.up",
+            "mlp.down",
+        ] {
+            let codes: &[u8] =
+                if module.ends_with(['v', 'o']) { &[0, 0, 0x38, 0x38] } else { &[0; 4] };
+            add(format!("{module}_proj.weight"), Dtype::F8_E4M3, &[2, 2], codes);
+            if let Some(scale) = &scale {
+                add(
+                    format!("{module}_proj.weight_scale_inv"),
+                    Dtype::F32,
+                    &[1, 1],
+                    bytemuck::bytes_of(scale),
+                );
+            }
+        }
+        safetensors::serialize_to_file(tensors, None, &file).unwrap();
+        run(
+            "generate",
+            &["--model", folder.path().to_str().unwrap(), "--device", "flex", "--prompt", "a"],
+        )
+    };
+    assert_eq!(stdout(generate(Some(1e-3))), "b\n");
+    assert_eq!(stdout(generate(Some(9.0))), "\n");
+    assert_refused(generate(None), "q_proj.weight_scale_inv");
+}

@@ -9,7 +9,7 @@ use clap::{Parser, ValueEnum};
 use fused_ops_workspace::{
     cli::{exit, warm_up},
     device::{Backend, Chosen},
-    shape::LayerShape,
+    llama::LayerShape,
 };
 use std::{io::Write, path::PathBuf, process::ExitCode};
 

@@ -1,6 +1,8 @@
 //! Times every op on the device that `FUSED_OPS_DEVICE` names, and writes
 //! `benches/results/<gpu>.jsonl`. `docs/performance.md` gives the method.
 
+mod attention;
+mod decode;
 mod gemm;
 mod inputs;
 mod layers;
@@ -62,6 +64,8 @@ fn run(flags: Flags) -> Result<()> {
     rope::run(&mut recorder)?;
     quantize::run(&mut recorder)?;
     gemm::run(&mut recorder)?;
+    attention::run(&mut recorder)?;
+    decode::run(&mut recorder)?;
     warmup::run(&mut recorder)?;
     recorder.finish()
 }

@@ -3,7 +3,7 @@
 use crate::Flags;
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device};
-use burn_fused_ops::{Plan, WarmUpOptions, Workload, warm_up};
+use burn_fused_ops::{Plan, WarmUpOptions, WarmUpReport, Workload, warm_up};
 use fused_ops_workspace::device::{Backend, Chosen};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -27,15 +27,29 @@ pub struct Case {
     bytes: usize,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub plans: BTreeMap<String, f64>,
+    /// Of a step, by op.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    parts: BTreeMap<&'static str, f64>,
 }
 
 impl Case {
     pub fn new(case: String, ours: f64, bytes: usize) -> Self {
-        Self { case, ours: rounded(ours), others: BTreeMap::new(), bytes, plans: BTreeMap::new() }
+        Self {
+            case,
+            ours: rounded(ours),
+            others: BTreeMap::new(),
+            bytes,
+            plans: BTreeMap::new(),
+            parts: BTreeMap::new(),
+        }
     }
 
     pub fn beside(&mut self, who: &'static str, micros: f64) {
         self.others.insert(who, rounded(micros));
+    }
+
+    pub fn part(&mut self, op: &'static str, micros: f64) {
+        self.parts.insert(op, rounded(micros));
     }
 
     pub fn time_plans(
@@ -111,10 +125,14 @@ impl Recorder {
 
     /// Returns the plan that the first op of `workload` now has at its largest size.
     pub fn warm_up(&mut self, workload: &Workload) -> Result<Plan> {
-        let options = WarmUpOptions::default().with_cache(self.folder.path().join("tuning.json"));
-        let report = warm_up(workload, &options, &self.device, |_| {})?;
+        let report = self.warm_up_all(workload)?;
         self.chosen = report.entries.first().and_then(|entry| Some(entry.plans.last()?.1));
         Ok(self.chosen.unwrap_or_default())
+    }
+
+    pub fn warm_up_all(&self, workload: &Workload) -> Result<WarmUpReport> {
+        let options = WarmUpOptions::default().with_cache(self.folder.path().join("tuning.json"));
+        Ok(warm_up(workload, &options, &self.device, |_| {})?)
     }
 
     pub fn wants_in(&self, case: &str, dtype: DType) -> bool {

@@ -3,21 +3,21 @@
 use crate::files::{ModelFiles, read_json};
 use anyhow::{Context, Result, bail, ensure};
 use burn_fused_ops::{RopeScaling, nn::RopeConfig};
-use fused_ops_workspace::shape::LayerShape;
+use fused_ops_workspace::llama::{LayerShape, LlamaShape};
 use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Deserialize)]
 pub struct Config {
     pub vocab_size: usize,
-    pub hidden_size: usize,
-    pub intermediate_size: usize,
-    pub num_hidden_layers: usize,
-    pub num_attention_heads: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
     pub max_position_embeddings: usize,
-    pub rms_norm_eps: f32,
+    rms_norm_eps: f32,
     #[serde(default)]
-    pub tie_word_embeddings: bool,
+    tie_word_embeddings: bool,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
     rope_theta: Option<f64>,
@@ -66,25 +66,34 @@ impl Config {
         Ok(config)
     }
 
-    pub fn layer_shape(&self) -> LayerShape {
-        LayerShape {
+    /// With room for `positions` tokens.
+    pub fn shape(&self, positions: usize) -> Result<LlamaShape> {
+        let layer = LayerShape {
             hidden: self.hidden_size,
             inner: self.intermediate_size,
             heads: self.num_attention_heads,
             kv_heads: self.kv_heads(),
             head_size: self.head_size(),
-        }
+        };
+        Ok(LlamaShape {
+            vocab: self.vocab_size,
+            layers: self.num_hidden_layers,
+            layer,
+            epsilon: self.rms_norm_eps,
+            is_tied: self.tie_word_embeddings,
+            rope: self.rope(positions)?,
+        })
     }
 
-    pub fn kv_heads(&self) -> usize {
+    fn kv_heads(&self) -> usize {
         self.num_key_value_heads.unwrap_or(self.num_attention_heads)
     }
 
-    pub fn head_size(&self) -> usize {
+    fn head_size(&self) -> usize {
         self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
     }
 
-    pub fn rope(&self, positions: usize) -> Result<RopeConfig> {
+    fn rope(&self, positions: usize) -> Result<RopeConfig> {
         let rope =
             if self.rope_scaling.is_null() { &self.rope_parameters } else { &self.rope_scaling };
         let number = |name: &str| {

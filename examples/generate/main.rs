@@ -1,16 +1,19 @@
-//! Answers a prompt with a Llama model, sampling on the device.
+//! Answers prompts with a Llama model, as one batch whose step is a graph.
 
+mod answers;
 mod chat;
 mod config;
 mod files;
-mod linear;
-mod model;
 mod perplexity;
 mod weights;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use burn::tensor::{DType, Int, Tensor, TensorData};
-use burn_fused_ops::{Sampler, SamplerConfig, WarmUpOptions, Workload, enable_kernel_cache};
+use answers::Answers;
+use anyhow::{Result, bail, ensure};
+use burn::tensor::{DType, Device};
+use burn_fused_ops::{
+    Decoder, DecoderConfig, Next, Request, SamplerConfig, Sequence, WarmUpOptions, Workload,
+    enable_kernel_cache,
+};
 use chat::Chat;
 use clap::{Parser, ValueEnum};
 use config::Config;
@@ -18,18 +21,21 @@ use files::ModelFiles;
 use fused_ops_workspace::{
     cli::{SamplingFlags, exit, warm_up},
     device::{Backend, Chosen},
+    llama::{Llama, PAGE_SIZE},
 };
-use model::Llama;
-use std::{io::Write, path::PathBuf, process::ExitCode, time::Instant};
-use weights::Weights;
+use std::{io::Write, path::PathBuf, process::ExitCode};
+use weights::StoredWeights;
+
+/// The tokens of a prompt that are cached at once.
+const PREFILL: usize = 512;
 
 /// Streams a Llama model's answer to stdout.
 #[derive(Parser)]
 #[command(name = "generate")]
 struct Flags {
-    /// The user's message
+    /// The user's message. Repeat it for a batch, whose answers are printed in turn, a blank line apart
     #[arg(long, default_value = "What is the capital of France?", allow_hyphen_values = true)]
-    prompt: String,
+    prompt: Vec<String>,
     /// A Hugging Face id, downloaded on first use, or a folder
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
@@ -44,6 +50,9 @@ struct Flags {
     /// Where tokens are drawn
     #[arg(long, default_value = "device")]
     sampler: Placement,
+    /// Run each step op by op, and not as a graph
+    #[arg(long)]
+    eager: bool,
     /// Quantise the layers' projections to FP8 at load. Those that are FP8 already run so anyway
     #[arg(long)]
     fp8: bool,
@@ -69,29 +78,32 @@ fn run(flags: &Flags) -> Result<()> {
     let config = Config::read(&files)?;
     let chat = Chat::read(&files)?;
 
-    let prompt = match &flags.perplexity {
-        Some(text) => perplexity::tokens(text, &chat)?,
-        None => chat.encode(&flags.prompt)?,
+    let prompts = match &flags.perplexity {
+        Some(text) => vec![perplexity::tokens(text, &chat)?],
+        None => flags.prompt.iter().map(|prompt| chat.encode(prompt)).collect::<Result<_>>()?,
     };
     let (context, vocab) = (config.max_position_embeddings, config.vocab_size);
-    ensure!(
-        prompt.len() < context,
-        "the prompt has {} tokens, and the model's context is {context}",
-        prompt.len()
-    );
-    ensure!(
-        prompt.iter().all(|&token| (token as usize) < vocab),
-        "the tokenizer has more than the model's {vocab} tokens"
-    );
-    let max_tokens = flags.max_tokens.min(context - prompt.len());
+    for prompt in &prompts {
+        let len = prompt.len();
+        ensure!(len > 0, "a prompt has no tokens");
+        ensure!(len < context, "the prompt has {len} tokens, and the model's context is {context}");
+        ensure!(
+            prompt.iter().all(|&token| (token as usize) < vocab),
+            "the tokenizer has more than the model's {vocab} tokens"
+        );
+    }
+    let budgets: Vec<usize> =
+        prompts.iter().map(|prompt| flags.max_tokens.min(context - prompt.len())).collect();
+    let longest = prompts.iter().map(Vec::len).max().unwrap_or(1);
+    let positions = context.min(longest.saturating_add(flags.max_tokens));
     let checkpoint = weights::open(&files)?;
 
     // Without it, kernels are compiled again at each start.
     enable_kernel_cache(None).ok();
     let chosen = Chosen::open(flags.sampling.device)?;
     let device = &chosen.device;
-    let weights = Weights { checkpoint, device, fp8: flags.fp8 };
-    let mut model = Llama::load(&config, &weights, prompt.len() + max_tokens)?;
+    let weights = StoredWeights { checkpoint, device, fp8: flags.fp8 };
+    let model = Llama::load(config.shape(positions)?, &weights, device)?;
     eprintln!("device: {chosen}");
     if chosen.backend == Backend::Flex && flags.sampling.device.is_none() {
         eprintln!(
@@ -99,63 +111,75 @@ fn run(flags: &Flags) -> Result<()> {
         );
     }
     if flags.perplexity.is_some() {
-        let perplexity = perplexity::measure(&mut model, &prompt, device)?;
+        let perplexity = perplexity::measure(&model, &prompts[0], device)?;
         return Ok(writeln!(
             std::io::stdout(),
-            "perplexity {perplexity:.3} over {} tokens",
-            prompt.len()
+            "perplexity {perplexity:.3} over {longest} tokens"
         )?);
     }
-    let stages = SamplerConfig::new(vocab, 1).with_history(prompt.len() + max_tokens);
-    let stages = stages.with_on_host(flags.sampler == Placement::Host);
-    let workload = Workload::new(DType::F32, 1, prompt.len()).with_sampler(stages);
-    let workload = config.layer_shape().describe(workload, model.is_fp8());
-    warm_up(&workload, &WarmUpOptions::default(), device)?;
-    model.rehearse(device)?;
-    let mut sampler = Sampler::new(stages, device)?;
-    sampler.set_request(0, &request.with_prompt(prompt.clone()))?;
 
-    let mut input = Tensor::<1, Int>::from_data(
-        TensorData::new(prompt.clone(), [prompt.len()]),
-        (device, DType::I32),
-    );
-    let mut text = chat.tokenizer.decode_stream(true);
-    let mut stdout = std::io::stdout().lock();
-    let mut times = vec![Instant::now()];
-    for _ in 0..max_tokens {
-        let sampled = sampler.sample(model.forward(input, 1));
-        input = sampled.tokens.clone();
-        let read: Vec<u32> =
-            Tensor::cat(vec![sampled.tokens, sampled.flagged], 0).try_into_vec_as()?;
-        times.push(Instant::now());
-        let [token, flagged] = read.try_into().ok().context("one row gives one token")?;
-        ensure!(flagged == 0, "the model gave NaN logits");
-        if config.ends_at(token) || chat.ends_at(token) {
-            break;
-        }
-        write!(
-            stdout,
-            "{}",
-            text.step(token).map_err(|error| anyhow!(error))?.unwrap_or_default()
-        )?;
-        stdout.flush()?;
+    let mut decoder = decoder(model, flags, [prompts.len(), longest, positions], device)?;
+    let mut answers = Answers::new(&chat.tokenizer, &budgets);
+    for (row, prompt) in prompts.iter().enumerate().filter(|&(row, _)| budgets[row] > 0) {
+        start(&mut decoder, row, prompt, &request)?;
     }
-    writeln!(stdout)?;
-    report_speed(&times);
+    while answers.print()? {
+        for (row, next) in decoder.step()?.into_iter().enumerate() {
+            let token = match next {
+                Next::Idle => continue,
+                Next::Token(token) => token,
+                _ => bail!("the model gave NaN logits"),
+            };
+            let is_end = config.ends_at(token) || chat.ends_at(token);
+            if !answers.push(row, (!is_end).then_some(token))? {
+                decoder.stop(row)?;
+            }
+        }
+    }
+    answers.report_speed();
     Ok(())
 }
 
-/// `times` are the start, and then when each token arrived.
-fn report_speed(times: &[Instant]) {
-    let [start, first, ..] = *times else { return };
-    let (tokens, last) = (times.len() - 1, times[times.len() - 1]);
-    // The first token also pays for the prompt, so the rate leaves it out when it can.
-    let rate = match tokens {
-        1 => 1.0 / (last - start).as_secs_f64(),
-        _ => (tokens - 1) as f64 / (last - first).as_secs_f64(),
-    };
-    eprintln!(
-        "{tokens} tokens, the first after {:.2} s, {rate:.1} tokens/s",
-        (first - start).as_secs_f64()
-    );
+/// Warms up, and captures the step, which also has Burn compile its own kernels.
+fn decoder(
+    model: Llama,
+    flags: &Flags,
+    [rows, longest, positions]: [usize; 3],
+    device: &Device,
+) -> Result<Decoder<Llama>> {
+    let sampler = SamplerConfig::new(model.shape.vocab, rows)
+        .with_history(positions)
+        .with_on_host(flags.sampler == Placement::Host);
+    let workload = Workload::new(DType::F32, rows, longest.min(PREFILL))
+        .with_slot_maps(true)
+        .with_sampler(sampler);
+    warm_up(
+        &model.shape.layer.describe(workload, model.is_fp8()),
+        &WarmUpOptions::default(),
+        device,
+    )?;
+
+    let pages = positions.div_ceil(PAGE_SIZE);
+    let config = DecoderConfig::new(sampler, [pages, PAGE_SIZE]).with_eager(flags.eager);
+    let caches = model.caches(rows * pages)?;
+    Ok(Decoder::new(model, caches, config, device)?)
+}
+
+/// Caches all of the prompt but its last token, which the first step takes.
+fn start(
+    decoder: &mut Decoder<Llama>,
+    row: usize,
+    prompt: &[u32],
+    request: &Request,
+) -> Result<()> {
+    let (model, caches) = decoder.parts();
+    let each = model.shape.rope.max_positions.div_ceil(PAGE_SIZE);
+    let pages: Vec<u32> = (row * each..(row + 1) * each).map(|page| page as u32).collect();
+    let position = prompt.len() - 1;
+    for (index, tokens) in prompt[..position].chunks(PREFILL).enumerate() {
+        model.prefill(caches, &pages, index * PREFILL, tokens);
+    }
+    let request = request.clone().with_prompt(prompt.to_vec());
+    Ok(decoder
+        .start(row, &Sequence::new(prompt[position], position, pages).with_request(request))?)
 }

@@ -1,12 +1,10 @@
-//! A checkpoint's tensors, as the model's weights on a device.
+//! A checkpoint's tensors, as the model's f32 or FP8 weights on a device.
 
-use crate::{
-    files::{ModelFiles, read_json},
-    linear::Linear,
-};
+use crate::files::{ModelFiles, read_json};
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use burn_fused_ops::{Checkpoint, Fp8Weights, nn::Fp8Linear};
+use fused_ops_workspace::llama::{Linear, Weights};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,22 +26,20 @@ pub fn open(files: &ModelFiles) -> Result<Checkpoint> {
     Ok(Checkpoint::open(index)?)
 }
 
-pub struct Weights<'a> {
+pub struct StoredWeights<'a> {
     pub checkpoint: Checkpoint,
     pub device: &'a Device,
     /// Quantises the projections that are not FP8 already.
     pub fp8: bool,
 }
 
-impl Weights<'_> {
-    /// The weight of `module`, in f32.
-    pub fn tensor<const D: usize>(&self, module: &str, shape: [usize; D]) -> Result<Tensor<D>> {
+impl Weights for StoredWeights<'_> {
+    fn tensor<const D: usize>(&self, module: &str, shape: [usize; D]) -> Result<Tensor<D>> {
         let data = self.floats(module, shape)?.convert_dtype(DType::F32);
         Ok(Tensor::from_data(data, (self.device, DType::F32)))
     }
 
-    /// Modules and their outputs, joined as one layer.
-    pub fn projections(&self, parts: &[(String, usize)], inputs: usize) -> Result<Linear> {
+    fn projections(&self, parts: &[(String, usize)], inputs: usize) -> Result<Linear> {
         if !self.fp8 && !parts.iter().any(|(module, _)| self.is_fp8(module)) {
             let parts =
                 parts.iter().map(|(module, outputs)| self.tensor(module, [*outputs, inputs]));
@@ -55,13 +51,15 @@ impl Weights<'_> {
     }
 
     /// The head stays as the checkpoint has it, since its errors go straight into the logits.
-    pub fn head(&self, shape: [usize; 2]) -> Result<Linear> {
+    fn head(&self, shape: [usize; 2]) -> Result<Linear> {
         if !self.is_fp8("lm_head") {
             return self.tensor("lm_head", shape).map(Linear::Float);
         }
         self.projections(&[("lm_head".to_owned(), shape[0])], shape[1])
     }
+}
 
+impl StoredWeights<'_> {
     fn is_fp8(&self, module: &str) -> bool {
         self.checkpoint.is_fp8(&format!("{module}.weight"))
     }

@@ -74,23 +74,14 @@ fn generate_runs_a_folder_and_names_what_is_wrong() {
 fn generate_matches_transformers() {
     let expected: Value =
         serde_json::from_str(include_str!("../data/smollm2-expected.json")).unwrap();
+    let cases = expected["greedy_16_tokens"].as_array().unwrap();
     for device in ["flex", "wgpu"] {
-        for case in expected["greedy_16_tokens"].as_array().unwrap() {
-            let prompt = case["prompt"].as_str().unwrap();
-            let text = stdout(run(
-                "generate",
-                &[
-                    "--device",
-                    device,
-                    "--temperature",
-                    "0",
-                    "--max-tokens",
-                    "16",
-                    "--prompt",
-                    prompt,
-                ],
-            ));
-            assert_eq!(text.strip_suffix('\n'), case["text"].as_str(), "on {device}");
+        for batch in cases.chunks(1).chain([&cases[..]]) {
+            let column = |name| batch.iter().map(move |case| case[name].as_str().unwrap());
+            let mut flags = vec!["--device", device, "--temperature", "0", "--max-tokens", "16"];
+            flags.extend(column("prompt").flat_map(|prompt| ["--prompt", prompt]));
+            let want = column("text").collect::<Vec<_>>().join("\n\n") + "\n";
+            assert_eq!(stdout(run("generate", &flags)), want, "on {device}");
         }
     }
 }
@@ -162,4 +153,27 @@ fn generate_opens_an_fp8_checkpoint() {
     assert_eq!(stdout(generate(Some(1e-3))), "b\n");
     assert_eq!(stdout(generate(Some(9.0))), "\n");
     assert_refused(generate(None), "q_proj.weight_scale_inv");
+}
+
+#[test]
+fn a_batch_ends_each_answer_in_its_own_time() {
+    let folder = tiny_model();
+    let generate = |device, max_tokens| {
+        let mut flags = vec!["--model", folder.path().to_str().unwrap(), "--device", device];
+        flags.extend([
+            "--max-tokens",
+            max_tokens,
+            "--prompt",
+            "a",
+            "--prompt",
+            "b",
+            "--prompt",
+            "b a",
+        ]);
+        stdout(run("generate", &flags))
+    };
+    for device in ["flex", "wgpu"] {
+        assert_eq!(generate(device, "9"), "b\n\n\n\nb\n");
+    }
+    assert_eq!(generate("flex", "0"), "\n".repeat(5));
 }

@@ -1,7 +1,9 @@
 //! The suite, on the device that `FUSED_OPS_DEVICE` names. What that device cannot run is listed
 //! as ignored, with the reason.
 
+mod attention;
 mod contract;
+mod decoder;
 mod fp8;
 mod layers;
 mod mask;
@@ -22,6 +24,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     real_logits::register(&mut suite);
     layers::register(&mut suite);
     fp8::register(&mut suite);
+    attention::register(&mut suite);
+    decoder::register(&mut suite);
     warmup::register(&mut suite);
     Ok(suite.run())
 }

@@ -6,6 +6,7 @@
 //! - [`rms_norm`], [`add_rms_norm`], [`silu_and_mul`] and [`nn::Rope`], which also writes a
 //!   [`KvCache`], each take one launch and one pass over memory.
 //! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
+//! - [`Decoder`] replays a whole decode step as one graph, with [`KvCache::attend`] for its attention.
 //! - [`warm_up`] tunes and compiles a model's ops at load, so that no request waits for either.
 //!
 //! ```
@@ -27,8 +28,10 @@
 pub mod nn;
 
 mod activation;
+mod attention;
 mod check;
 mod checkpoint;
+mod decoder;
 mod error;
 mod fp8;
 mod from_host;
@@ -52,7 +55,9 @@ mod warmup;
 pub use activation::{
     Activation, activate_into, gelu_and_mul, gelu_quick, gelu_tanh_and_mul, silu_and_mul,
 };
+pub use attention::{AttentionOptions, Pages};
 pub use checkpoint::Checkpoint;
+pub use decoder::{DecodeModel, DecodeStep, Decoder, DecoderConfig, Next, Sequence};
 pub use error::Error;
 pub use fp8::{
     Fp8Activations, Fp8Weights, GemmOptions, add_rms_norm_fp8, quantize_fp8, rms_norm_fp8,

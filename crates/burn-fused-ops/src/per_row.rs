@@ -71,7 +71,7 @@ fn to_f32(values: Tensor<1>) -> Tensor<1> {
 }
 
 /// Saturates, so that a huge k or slot stays huge.
-pub(crate) fn to_i32(values: Tensor<1, Int>) -> Tensor<1, Int> {
+pub(crate) fn to_i32<const D: usize>(values: Tensor<D, Int>) -> Tensor<D, Int> {
     match values.dtype() {
         DType::I32 => values,
         DType::I64 => values.clamp(i32::MIN, i32::MAX).cast(DType::I32),

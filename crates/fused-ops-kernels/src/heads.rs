@@ -112,6 +112,11 @@ impl Binder {
         Ok(Self { vector, addresses: hardware.addresses(largest)?, bound: Vec::new() })
     }
 
+    /// For a second launch on the same tensors.
+    pub fn again(&self) -> Self {
+        Self { bound: Vec::new(), ..*self }
+    }
+
     pub fn bind<F: Float, N: Size>(&mut self, tensor: &Heads) -> StridedLaunch<F, N> {
         let identity = |handle: &Handle| {
             (handle.memory.descriptor().id, handle.offset_start, handle.offset_end)

@@ -9,11 +9,13 @@
 )]
 
 pub mod activation;
+pub mod attention;
 pub mod blocks;
 pub mod concat;
 pub mod gemm;
 pub mod mask;
 pub mod norm;
+pub mod overwrite;
 pub mod quantize;
 pub mod rope;
 pub mod sampler;

@@ -55,7 +55,7 @@ pub fn rounded(values: Vec<f32>, dtype: DType) -> Vec<f32> {
 }
 
 #[track_caller]
-fn assert_rows<const D: usize>(
+pub fn assert_rows<const D: usize>(
     got: Tensor<D>,
     want: impl IntoIterator<Item = Vec<Expected>>,
     context: &str,

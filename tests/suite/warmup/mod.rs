@@ -51,7 +51,7 @@ fn nothing_is_compiled(tuning: Tuning, vocab: usize, device: &Device) {
         .with_softmax(vocab, false)
         .with_norm(hidden, false)
         .with_activation(Activation::SiluAndMul, 2 * hidden)
-        .with_heads(HeadShape::new(6, rope, cache))
+        .with_heads(HeadShape::new(6, rope, cache).with_attention(AttentionOptions::default()))
         .with_heads(HeadShape::new(6, rope, cache).with_packed(false))
         .with_mla(2, [32, 16])
         .with_fp8_linear([96, hidden]);
@@ -72,6 +72,7 @@ fn nothing_is_compiled(tuning: Tuning, vocab: usize, device: &Device) {
         let both = top_k.clone().with_top_p(TopP::new(&[0.9], device).unwrap());
         let input =
             |dims: [usize; 2]| Tensor::<3>::empty([rows, dims[0], dims[1]], (device, dtype));
+        let pages = Pages::new(Tensor::empty([rows, 40], (device, DType::I32)), ids.clone());
         let (logits, stream) = (input([1, vocab]), input([1, hidden]));
         let used = launched(device, || {
             sampler.sample(logits.clone());
@@ -95,6 +96,7 @@ fn nothing_is_compiled(tuning: Tuning, vocab: usize, device: &Device) {
                 &mut cache,
                 ids.clone(),
             );
+            cache.attend_packed(input([1, 640]), &pages, AttentionOptions::default());
             let separate = [6, 2, 2].map(|heads| input([heads, 64]));
             rope.forward_cached(separate, ids.clone(), &mut cache, ids.clone());
             cache.gather(ids.clone());

@@ -1,15 +1,17 @@
 //! The FP8 ops' backend extension. It is apart from `FusedOps`, as the layout of FP8 is private.
 //! None has a gradient, so the tensor functions take autodiff off first.
 
+pub(super) use crate::ops::{bare, returned};
+
 use crate::{NormOptions, Plan, ops::MaybeFloat};
 #[cfg(feature = "fusion")]
 use burn::backend::fusion::custom::TensorSpec;
 use burn::{
     backend::{
-        Backend, Dispatch, DispatchTensor, ExtensionType, backend_extension,
+        Backend, Dispatch, ExtensionType, backend_extension,
         tensor::{FloatTensor, IntTensor},
     },
-    tensor::{DType, Device, Int, Shape, Tensor},
+    tensor::{DType, Int, Shape, Tensor},
 };
 use fused_ops_kernels::blocks::Layout;
 
@@ -96,15 +98,4 @@ impl Blockwise<Dispatch> {
             scales: bare(scales.clone()),
         }
     }
-}
-
-/// An argument of an op.
-pub fn bare<const D: usize>(tensor: Tensor<D>) -> DispatchTensor {
-    tensor.without_autodiff().into_dispatch()
-}
-
-/// The result of an op, with autodiff if the caller's `device` has it.
-pub fn returned<const D: usize>(result: DispatchTensor, device: &Device) -> Tensor<D> {
-    let result = Tensor::from_dispatch(result);
-    if device.is_autodiff() { result.autodiff() } else { result }
 }

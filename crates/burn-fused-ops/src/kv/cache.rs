@@ -11,6 +11,7 @@ use burn::{
     backend::Dispatch,
     tensor::{DType, Device, Int, Tensor},
 };
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const CACHE: Op = Op("KvCache");
 
@@ -71,6 +72,8 @@ impl KvCacheConfig {
 #[derive(Debug)]
 pub struct KvCache {
     config: KvCacheConfig,
+    /// Tells a captured graph whether this is still the cache that it writes.
+    pub(crate) id: u64,
     pub(crate) stores: Stores<State>,
 }
 
@@ -95,7 +98,12 @@ impl KvCache {
         let states = [(); 2].map(|()| State::zeros(CACHE, bytes, device));
         let layout =
             StoreLayout { rows: pages * page_size, width: kv_heads * head_size, fp8_scales };
-        Ok(Self { config, stores: Stores { states, layout } })
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Ok(Self {
+            config,
+            id: MADE.fetch_add(1, Ordering::Relaxed),
+            stores: Stores { states, layout },
+        })
     }
 
     /// What it was made with.

@@ -6,10 +6,10 @@
 use crate::NormOptions;
 use burn::{
     backend::{
-        Backend, Dispatch, ExtensionType,
+        Backend, Dispatch, DispatchTensor, ExtensionType,
         tensor::{FloatTensor, IntTensor},
     },
-    tensor::{Int, Tensor},
+    tensor::{Device, Int, Tensor},
 };
 
 /// An extension's method cannot take an `Option` of a tensor.
@@ -100,4 +100,15 @@ pub struct Placement {
 
 impl Placement {
     pub const DIRECT: Self = Self { mult: 1, offset: 0 };
+}
+
+/// An argument of an op that has no gradient.
+pub fn bare<const D: usize>(tensor: Tensor<D>) -> DispatchTensor {
+    tensor.without_autodiff().into_dispatch()
+}
+
+/// The result of such an op, with autodiff if the caller's `device` has it.
+pub fn returned<const D: usize>(result: DispatchTensor, device: &Device) -> Tensor<D> {
+    let result = Tensor::from_dispatch(result);
+    if device.is_autodiff() { result.autodiff() } else { result }
 }

@@ -1,5 +1,6 @@
 //! Burn's device tensors as the buffers that launches take.
 
+use super::StoreLayout;
 use crate::check::{as_heads, as_matrix};
 use burn::{
     backend::{TensorMetadata, cubecl::dtype_to_storage_type},
@@ -9,7 +10,7 @@ use burn_cubecl::{
     kernel::{into_contiguous, untile},
     tensor::CubeTensor,
 };
-use fused_ops_kernels::{Heads, PerRow, Rows};
+use fused_ops_kernels::{Heads, PerRow, Rows, store::Store};
 
 /// A tensor whose columns are adjacent and whose rows are evenly spaced.
 pub struct Matrix {
@@ -148,6 +149,16 @@ pub fn per_row(tensor: CubeTensor) -> PerRow {
     assert_eq!(tensor.dtype.size(), 4, "a setting for each row has 32 bits");
     let stride = if tensor.meta.shape()[0] == 1 { 0 } else { tensor.meta.strides()[0] };
     PerRow { handle: tensor.handle, stride }
+}
+
+/// The keys' store, and the values'.
+pub fn stores(words: [&CubeTensor; 2], layout: StoreLayout) -> [Store; 2] {
+    [0, 1].map(|index| Store {
+        handle: words[index].handle.clone(),
+        rows: layout.rows,
+        width: layout.width,
+        fp8_scale: layout.fp8_scales.map(|scales| scales[index]),
+    })
 }
 
 /// An unwritten tensor with no padding, on the device of `like`.

@@ -3,7 +3,8 @@
 use super::{Choice, Plan};
 use burn::tensor::DType;
 use fused_ops_kernels::{
-    Hardware, gemm::GemmPlan, norm::NormPlan, selection::SelectionPlan, softmax::SoftmaxPlan,
+    Hardware, attention::AttentionPlan, gemm::GemmPlan, norm::NormPlan, selection::SelectionPlan,
+    softmax::SoftmaxPlan,
 };
 use std::fmt;
 
@@ -16,6 +17,9 @@ pub(crate) enum Kind {
     Draw,
     Norm,
     Gemm,
+    Attention,
+    /// Over an FP8 cache.
+    Fp8Attention,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,6 +44,8 @@ impl Key {
             Kind::Draw => ("draw", 1),
             Kind::Norm => ("rms_norm", 1),
             Kind::Gemm => ("fp8_gemm", 2),
+            Kind::Attention => ("attention", 3),
+            Kind::Fp8Attention => ("fp8_attention", 3),
         };
         (op, &self.widths[..widths])
     }
@@ -58,6 +64,9 @@ impl Key {
                 let mut seen = std::collections::HashSet::new();
                 legal.retain(|plan| seen.insert(plan.cube_dim()));
                 plans(legal, Choice::Selection)
+            }
+            Kind::Attention | Kind::Fp8Attention => {
+                plans(AttentionPlan::legal(hardware), Choice::Attention)
             }
             Kind::Norm => plans(NormPlan::legal(hardware, [rows, width]), Choice::Norm),
             Kind::Gemm => plans(GemmPlan::legal(hardware, [rows, width, inputs]), Choice::Gemm),

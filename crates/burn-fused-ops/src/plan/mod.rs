@@ -7,6 +7,7 @@ use burn::tensor::{DType, Device};
 use cubecl::client::Client;
 use fused_ops_kernels::{
     Hardware, Refusal,
+    attention::AttentionPlan,
     gemm::{Gemm, GemmPlan},
     norm::NormPlan,
     selection::SelectionPlan,
@@ -18,7 +19,7 @@ use std::fmt;
 /// [`warm_up`](crate::warm_up) chose for the call's shape, or else the best guess. Flex ignores it.
 ///
 /// A plan never changes what the mask keeps or the sampler draws. It may change the last bits of
-/// a softmax, a norm or a GEMM.
+/// a softmax, a norm, a GEMM or attention.
 ///
 /// ```
 /// # use burn_fused_ops::Plan;
@@ -36,6 +37,7 @@ enum Choice {
     Selection(SelectionPlan),
     Norm(NormPlan),
     Gemm(GemmPlan),
+    Attention(AttentionPlan),
 }
 
 impl Plan {
@@ -65,6 +67,11 @@ impl Plan {
         Self::listed(Kind::Gemm, shape[0], &shape[1..], device)
     }
 
+    /// The plans worth timing for attention, best guess first.
+    pub fn for_attention(device: &Device) -> Vec<Self> {
+        Self::listed(Kind::Attention, 1, &[], device)
+    }
+
     /// What a call on `rows` rows runs with, if the device can run it.
     pub(crate) fn resolve(self, key: Key, rows: usize, device: &Device) -> Result<Self, Refusal> {
         let Some(client) = client(device) else { return Ok(self) };
@@ -76,9 +83,17 @@ impl Plan {
             Kind::Selection | Kind::Draw => {
                 Choice::Selection(plan.selection(hardware, [rows, width])?)
             }
+            Kind::Attention | Kind::Fp8Attention => Choice::Attention(plan.attention(hardware)?),
             Kind::Norm => Choice::Norm(plan.norm(hardware, [rows, width])?),
             Kind::Gemm => Choice::Gemm(plan.gemm(hardware, [rows, width, inputs])?),
         }))
+    }
+
+    pub(crate) fn attention(self, hardware: &Hardware) -> Result<AttentionPlan, Refusal> {
+        match self.0 {
+            Choice::Attention(plan) => plan.validated(hardware),
+            _ => AttentionPlan::best(hardware, self.cube_dim()?),
+        }
     }
 
     pub(crate) fn gemm(
@@ -161,6 +176,7 @@ impl fmt::Display for Plan {
             Choice::Selection(plan) => plan.fmt(f),
             Choice::Norm(plan) => plan.fmt(f),
             Choice::Gemm(plan) => plan.fmt(f),
+            Choice::Attention(plan) => plan.fmt(f),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{Error, Plan, from_host::ints, ops::MaybeInt, state::State};
 use burn::{
     backend::Dispatch,
-    tensor::{Device, Int, Tensor},
+    tensor::{Device, Tensor},
 };
 use fused_ops_kernels::{
     Hardware,
@@ -33,19 +33,15 @@ impl DeviceSlots {
             Error::Device(format!("the device cannot run this sampler: {refusal}"))
         })?;
         let slot = config.layout().encode(settings, &Progress::default());
-        let state = State::new(SAMPLER, upload(slot.repeat(config.slots), device));
+        let words = bytemuck::cast_vec(slot.repeat(config.slots));
+        let state = State::new(SAMPLER, ints(words, [config.layout().words()], device));
         Ok(Self { config, state })
     }
 
     pub fn load(&mut self, slot: usize, settings: &Settings, progress: &Progress) {
-        let words = upload(self.config.layout().encode(settings, progress), self.state.device());
-        let state = Dispatch::load_slot(
-            self.state.lend().into_dispatch(),
-            words.into_dispatch(),
-            slot,
-            self.config,
-        );
-        self.state.restore(Tensor::from_dispatch(state));
+        let layout = self.config.layout();
+        let words = bytemuck::cast_vec(layout.encode(settings, progress));
+        self.state.load(slot * layout.slot_words(), words);
     }
 
     pub fn progress(&mut self, slot: usize) -> Result<Progress, Error> {
@@ -97,9 +93,4 @@ impl DeviceSlots {
         };
         (inputs, self.config.with_plan(plan))
     }
-}
-
-fn upload(words: Vec<u32>, device: &Device) -> Tensor<1, Int> {
-    let len = words.len();
-    ints(bytemuck::cast_vec(words), [len], device)
 }

@@ -22,7 +22,7 @@ use burn::{
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use fused_ops_kernels::{
     Hardware, Refusal,
-    sampler::{self, DrawBuffers, Logprobs, SlotMap, State, Step},
+    sampler::{DrawBuffers, Logprobs, SlotMap, State, Step},
 };
 
 #[derive(ExtensionType)]
@@ -56,14 +56,6 @@ pub enum Reported<B: Backend> {
 
 #[backend_extension(Cube, Fusion: cfg(feature = "fusion"))]
 pub trait SamplerOps: Backend {
-    #[fusion(dtype = state, shape = state)]
-    fn load_slot(
-        state: IntTensor<Self>,
-        words: IntTensor<Self>,
-        slot: usize,
-        config: SamplerConfig,
-    ) -> IntTensor<Self>;
-
     #[fusion(meta = drawn_metadata)]
     fn draw(#[extension_type] inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self>;
 
@@ -104,16 +96,6 @@ fn distribution_metadata(
 }
 
 impl SamplerOps for CubeBackend {
-    fn load_slot(
-        state: CubeTensor,
-        words: CubeTensor,
-        slot: usize,
-        config: SamplerConfig,
-    ) -> CubeTensor {
-        sampler::load_slot(&state.client, &slots_of(&state, &config), slot, &words.handle);
-        state
-    }
-
     fn draw(inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self> {
         let (state, rows, top_n) =
             (inputs.state.clone(), inputs.logits.meta.shape()[0], config.top_n);
@@ -164,13 +146,12 @@ fn with_step<T>(
         client,
         plan: SAMPLER.accept(config.plan.selection(&Hardware::of(client), logits.shape())),
         logits: &logits.rows(),
-        slots: SlotMap { state: &slots_of(&inputs.state, config), rows: slots.as_ref() },
+        slots: SlotMap {
+            state: &State { words: inputs.state.handle.clone(), layout: config.layout() },
+            rows: slots.as_ref(),
+        },
         grammar: grammar.as_ref(),
         truncates: config.truncation,
     };
     SAMPLER.accept(launch(step, &logits))
-}
-
-fn slots_of(state: &CubeTensor, config: &SamplerConfig) -> State {
-    State { words: state.handle.clone(), layout: config.layout() }
 }

@@ -1,7 +1,7 @@
 //! The description of a model that warm-up works from.
 
 use crate::{
-    Activation, Error, KvCacheConfig, SamplerConfig,
+    Activation, AttentionOptions, Error, KvCacheConfig, SamplerConfig,
     error::{require, require_addressable, require_dtype},
     nn::RopeConfig,
     setters::setters,
@@ -72,15 +72,17 @@ pub struct HeadShape {
     pub norms: bool,
     /// Whether those multiply by `1 + weight`.
     pub gemma: bool,
+    /// How the cache is attended to, if by [`KvCache::attend`](crate::KvCache::attend).
+    pub attention: Option<AttentionOptions>,
 }
 
 impl HeadShape {
     /// Packed heads with no norms.
     pub fn new(query_heads: usize, rope: RopeConfig, cache: KvCacheConfig) -> Self {
-        Self { query_heads, rope, cache, packed: true, norms: false, gemma: false }
+        Self { query_heads, rope, cache, packed: true, norms: false, gemma: false, attention: None }
     }
 
-    setters!(with_packed: packed = bool, with_norms: norms = bool, with_gemma: gemma = bool);
+    setters!(with_packed: packed = bool, with_norms: norms = bool, with_gemma: gemma = bool, with_attention: attention[some] = AttentionOptions);
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -91,6 +93,7 @@ pub(super) enum Need {
     Norm { width: usize, gemma: bool },
     Activation { activation: Activation, width: usize },
     Heads(HeadShape),
+    Attention(HeadShape, AttentionOptions),
     Mla { heads: usize, widths: [usize; 2] },
     Fp8Linear { dims: [usize; 2] },
     Upload,
@@ -152,11 +155,12 @@ impl Workload {
         self.with(Need::Activation { activation, width })
     }
 
-    /// Adds [`Rope`](crate::nn::Rope), the [`KvCache`](crate::KvCache), and
+    /// Adds [`Rope`](crate::nn::Rope), the [`KvCache`](crate::KvCache), any attention, and
     /// [`upload`](crate::upload) for their positions.
     #[must_use]
     pub fn with_heads(self, heads: HeadShape) -> Self {
-        self.with(Need::Heads(heads)).with(Need::Upload)
+        let attention = heads.attention.map(|options| Need::Attention(heads, options));
+        [Need::Heads(heads), Need::Upload].into_iter().chain(attention).fold(self, Self::with)
     }
 
     /// Adds the MLA joins of `heads` heads, whose two parts have these widths.
@@ -214,6 +218,7 @@ impl Need {
             Self::Heads(_) => "rope",
             Self::Mla { .. } => "concat_mla",
             Self::Fp8Linear { .. } => "fp8_gemm",
+            Self::Attention(..) => "attention",
             Self::Upload => "upload",
         }
     }
@@ -221,7 +226,7 @@ impl Need {
     /// The field of the workload that limits its rows, and that limit.
     pub fn most_rows(&self, workload: &Workload) -> (&'static str, usize) {
         match self {
-            Self::Sampler(_) | Self::Mask { .. } | Self::Softmax { .. } => {
+            Self::Sampler(_) | Self::Mask { .. } | Self::Softmax { .. } | Self::Attention(..) => {
                 ("max_batch", workload.max_batch)
             }
             Self::Upload => ("max_tokens", crate::MAX_UPLOAD),
@@ -261,6 +266,9 @@ impl Need {
                 within("inputs", inputs, MAX_INPUTS)?;
                 within("outputs", outputs, (MAX_ELEMENTS / inputs).min(MAX_VOCAB))?;
                 Ok(outputs.max(inputs))
+            }
+            Self::Attention(HeadShape { query_heads, cache, .. }, options) => {
+                options.key(query_heads, &cache).map(|_| query_heads * cache.head_size)
             }
             Self::Upload => Ok(1),
         }

@@ -22,7 +22,8 @@ mod plan;
 mod slab;
 mod tiles;
 mod tiling;
-mod widen;
+
+use crate::parts::widen;
 
 pub use launch::Gemm;
 pub use plan::{GemmPlan, MAX_INPUTS, MAX_ROWS};

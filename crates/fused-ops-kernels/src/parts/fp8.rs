@@ -51,6 +51,10 @@ impl Codec {
         decode(code) * self.scale
     }
 
+    pub fn scale(&self) -> f32 {
+        self.scale
+    }
+
     /// A division's own test for its slow path would bound the kernel. One correction of a product
     /// rounds as division does, but needs a truly fused `fma`.
     fn divide(&self, magnitude: f32) -> f32 {

@@ -6,3 +6,4 @@ pub mod narrow;
 pub mod reduce;
 pub mod rms;
 pub mod weight;
+pub mod widen;

@@ -102,6 +102,6 @@ pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {
 
 /// As [`group_sum`], for the largest.
 #[cube]
-pub fn group_max(value: u32, #[comptime] lanes: u32) -> u32 {
-    fold_plane::<u32>(value, lanes, comptime![Fold::Max])
+pub fn group_max<T: Numeric>(value: T, #[comptime] lanes: u32) -> T {
+    fold_plane::<T>(value, lanes, comptime![Fold::Max])
 }

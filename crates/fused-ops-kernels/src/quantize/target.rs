@@ -64,7 +64,7 @@ impl Target {
                 peak = max(peak, select(bits < INFINITY_BITS, bits, 0));
             }
         }
-        let peak = from_bits(group_max(peak, comptime![lanes as u32]));
+        let peak = from_bits(group_max::<u32>(peak, comptime![lanes as u32]));
         let scale = max(peak / LARGEST, SMALLEST_SCALE);
 
         if row < self.rows && run < self.runs {

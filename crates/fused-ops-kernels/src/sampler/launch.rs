@@ -6,9 +6,7 @@ use super::{
     slots::SlotsLaunch,
 };
 use crate::{
-    Hardware, PerRow, Refusal, Rows,
-    parts::grid::{row_grid, row_unit},
-    rows::whole_buffer,
+    PerRow, Refusal, Rows,
     selection::{
         SelectionPlan,
         pipeline::{Pipeline, Task},
@@ -208,28 +206,5 @@ impl SlotMap<'_> {
             layout.history as u32,
             layout.entries() > 0,
         )
-    }
-}
-
-/// Copies `words`, from [`Layout::encode`], over one slot.
-pub fn load_slot(client: &Client, state: &State, slot: usize, words: &Handle) {
-    let team = Hardware::of(client).team_near(256);
-    let len = state.layout.slot_words();
-    copy_words::launch(
-        client,
-        row_grid(1, len.div_ceil(team.units as usize)),
-        team.cube_dim(),
-        whole_buffer(words, size_of::<u32>()),
-        whole_buffer(&state.words, size_of::<u32>()),
-        slot * len,
-        len,
-    );
-}
-
-#[cube(launch)]
-fn copy_words(source: &[u32], target: &mut [u32], start: usize, len: usize) {
-    let word = row_unit() as usize;
-    if word < len {
-        target[start + word] = source[word];
     }
 }

@@ -11,7 +11,7 @@ mod logprobs;
 mod random;
 
 pub use conclude::DrawBuffers;
-pub use launch::{Logprobs, SlotMap, State, Step, load_slot};
+pub use launch::{Logprobs, SlotMap, State, Step};
 pub use layout::{Layout, Progress, Settings};
 pub use logprobs::MAX_TOP_N;
 pub use random::random_bits;

@@ -1,5 +1,5 @@
 use crate::{
-    parts::{fp8::Codec, narrow::narrow},
+    parts::{fp8::Codec, narrow::narrow, widen::floats_in_order},
     rows::whole_buffer,
 };
 use cubecl::{prelude::*, server::Handle};
@@ -108,9 +108,13 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
             Memory::Words(vectors) => {
                 let words = vectors[index];
                 #[unroll]
-                for lane in 0..N::value() {
-                    let code = words.extract(lane / WORD) >> (lane % WORD * 8) as u32;
-                    values.insert(lane, self.codec.decode(code));
+                for word in 0..W::value() {
+                    let decoded = floats_in_order(words.extract(word));
+                    #[unroll]
+                    for byte in 0..WORD {
+                        values
+                            .insert(word * WORD + byte, decoded.extract(byte) * self.codec.scale());
+                    }
                 }
             }
             Memory::SharedWords(words) =>

@@ -6,7 +6,7 @@ use crate::{
     norm::NORM,
     ops::{
         MaybeFloat, MaybeInt, Placement, RopeSettings, RopeSources, Rotated, StoreLayout,
-        views::{HeadView, packed, per_row, weight_view},
+        views::{self, HeadView, packed, per_row, weight_view},
     },
     rope::ROPE,
 };
@@ -16,7 +16,7 @@ use fused_ops_kernels::{
     Hardware, Refusal, activation, concat,
     norm::{Norm, Residual},
     rope::{HeadNorms, Rope, Stream},
-    store::{Slots, Store},
+    store::Slots,
 };
 
 /// Returns the norm, and the new residual.
@@ -160,16 +160,6 @@ pub fn slots(
     layout: StoreLayout,
     placement: Placement,
 ) -> Slots {
-    let store = |index: usize| Store {
-        handle: stores[index].handle.clone(),
-        rows: layout.rows,
-        width: layout.width,
-        fp8_scale: layout.fp8_scales.map(|scales| scales[index]),
-    };
-    Slots {
-        stores: [0, 1].map(store),
-        ids: per_row(ids),
-        mult: placement.mult,
-        offset: placement.offset,
-    }
+    let Placement { mult, offset } = placement;
+    Slots { stores: views::stores(stores, layout), ids: per_row(ids), mult, offset }
 }

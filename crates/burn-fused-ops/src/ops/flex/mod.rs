@@ -2,7 +2,7 @@
 
 mod rope;
 pub(crate) mod rows;
-mod stores;
+pub(crate) mod stores;
 
 use super::{MaybeFloat, Placement, RopeSettings, RopeSources, Rotated, StoreLayout, composed};
 use crate::{

@@ -47,6 +47,50 @@ pub fn rope(shape: HeadShape, workload: &Workload, device: &Device) -> Result<Pa
     Ok(Parts { key: None, width, forms, call: Box::new(call) })
 }
 
+/// The tokens of each sequence that attention is timed on.
+const CONTEXT: usize = 1024;
+/// Sequences share pages once these many bytes of keys are taken, which outgrows any card's cache.
+const KEY_BYTES: usize = 64 << 20;
+
+pub fn attention(
+    shape: HeadShape,
+    options: AttentionOptions,
+    workload: &Workload,
+    device: &Device,
+) -> Result<Parts, Error> {
+    let HeadShape { query_heads, cache: config, packed, .. } = shape;
+    let KvCacheConfig { kv_heads, head_size, page_size, dtype, .. } = config;
+    let is_tuned = options.plan == Plan::default();
+    let key = Some(options.key(query_heads, &config)?).filter(|_| is_tuned);
+    let each = CONTEXT.div_ceil(page_size);
+    let affordable = KEY_BYTES.div_ceil(page_size * kv_heads * head_size * dtype.size());
+    let count = affordable.min(each * workload.max_batch.next_power_of_two());
+    let mut cache = KvCache::new(KvCacheConfig { pages: count, ..config }, device)?;
+
+    let mut known: Option<Pages> = None;
+    let call = move |Trial { input, plan, .. }: Trial| {
+        let ([rows, _], device) = (input.dims(), &input.device());
+        // Made by the first call at each size, since a captured call cannot upload.
+        known.take_if(|pages| pages.lengths.dims() != [rows]);
+        let pages = known.get_or_insert_with(|| {
+            let table = (0..rows * each).map(|page| (page % count) as i32).collect();
+            let lengths = from_host::ints(vec![CONTEXT as i32; rows], [rows], device);
+            Pages::new(from_host::ints(table, [rows, each], device), lengths)
+        });
+        let options = if is_tuned { options.with_plan(plan) } else { options };
+        if packed {
+            return Output::Float(cache.attend_packed(input, pages, options));
+        }
+        Output::of(cache.attend(
+            unwritten_like([rows, query_heads, head_size], &input),
+            pages,
+            options,
+        ))
+    };
+    let width = (query_heads + 2 * kv_heads) * head_size;
+    Ok(Parts { key, width, forms: 1, call: Box::new(call) })
+}
+
 pub fn upload() -> Parts {
     let call = |Trial { input, .. }: Trial| {
         Output::Int(crate::upload(&vec![0; input.dims()[0]], &input.device()))

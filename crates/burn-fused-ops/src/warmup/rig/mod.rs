@@ -61,6 +61,7 @@ impl Rig {
             Need::Mla { heads, widths } => layers::mla(heads, widths),
             Need::Fp8Linear { dims } => layers::fp8_linear(dims, workload),
             Need::Heads(shape) => heads::rope(shape, workload, device)?,
+            Need::Attention(shape, options) => heads::attention(shape, options, workload, device)?,
             Need::Upload => heads::upload(),
         };
         let dtype = match need {

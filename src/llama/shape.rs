@@ -1,10 +1,25 @@
 //! The sizes of a Llama model, and what warm-up needs to know of them.
 
 use burn::tensor::DType;
-use burn_fused_ops::{Activation, HeadShape, KvCacheConfig, Workload, nn::RopeConfig};
+use burn_fused_ops::{
+    Activation, AttentionOptions, HeadShape, KvCacheConfig, Workload, nn::RopeConfig,
+};
 
 /// The slots in a page of the KV cache.
 pub const PAGE_SIZE: usize = 16;
+
+/// The sizes of a model.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct LlamaShape {
+    pub vocab: usize,
+    pub layers: usize,
+    pub layer: LayerShape,
+    pub epsilon: f32,
+    /// Whether the head is the embedding.
+    pub is_tied: bool,
+    pub rope: RopeConfig,
+}
 
 /// The sizes of a layer.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +54,8 @@ impl LayerShape {
     pub fn describe(&self, workload: Workload, fp8: bool) -> Workload {
         let Self { hidden, inner, heads, head_size, .. } = *self;
         let shape =
-            HeadShape::new(heads, RopeConfig::new(head_size, 1), self.cache(1, workload.dtype));
+            HeadShape::new(heads, RopeConfig::new(head_size, 1), self.cache(1, workload.dtype))
+                .with_attention(AttentionOptions::default());
         let workload = workload
             .with_norm(hidden, false)
             .with_activation(Activation::SiluAndMul, 2 * inner)

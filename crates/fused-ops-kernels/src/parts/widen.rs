@@ -61,6 +61,18 @@ pub fn floats(word: u32) -> Vector<f32, Const<4>> {
     }
 }
 
+/// As [`floats`], lowest byte first.
+#[cube]
+pub fn floats_in_order(word: u32) -> Vector<f32, Const<4>> {
+    let mut values = floats(word);
+    if is_ieee() {
+        let (second, third) = (values.extract(2usize), values.extract(1usize));
+        values.insert(1usize, second);
+        values.insert(2usize, third);
+    }
+    values
+}
+
 #[cube]
 fn shifted(word: u32) -> Pairs {
     let mut pairs = Pairs::empty();

@@ -6,20 +6,24 @@ use burn_fused_ops::{
     silu_and_mul, silu_and_mul_fp8,
 };
 
+/// A projection.
+#[derive(Debug, Clone)]
 #[allow(clippy::large_enum_variant, reason = "made once for each layer")]
 pub enum Linear {
     /// `[outputs, inputs]`, as checkpoints store it.
     Float(Tensor<2>),
+    /// In FP8.
     Fp8(Fp8Linear),
 }
 
 /// The residual stream, and a block's output that has yet to join it.
-pub struct Stream {
+pub(super) struct Stream {
     pub residual: Tensor<2>,
     pub update: Option<Tensor<2>>,
 }
 
 impl Linear {
+    /// With no op before it.
     pub fn forward(&self, input: Tensor<2>) -> Tensor<2> {
         match self {
             Self::Float(weight) => input.matmul(weight.clone().transpose()),
@@ -28,7 +32,7 @@ impl Linear {
     }
 
     /// Also returns the new residual.
-    pub fn after_norm(&self, norm: &RmsNorm, stream: Stream) -> (Tensor<2>, Tensor<2>) {
+    pub(super) fn after_norm(&self, norm: &RmsNorm, stream: Stream) -> (Tensor<2>, Tensor<2>) {
         let Stream { residual, update } = stream;
         match (self, update) {
             (Self::Fp8(layer), Some(update)) => {
@@ -46,7 +50,7 @@ impl Linear {
         }
     }
 
-    pub fn after_gate(&self, gate_up: Tensor<2>) -> Tensor<2> {
+    pub(super) fn after_gate(&self, gate_up: Tensor<2>) -> Tensor<2> {
         match self {
             Self::Float(_) => self.forward(silu_and_mul(gate_up)),
             Self::Fp8(layer) => layer.forward(silu_and_mul_fp8(gate_up)),

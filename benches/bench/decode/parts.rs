@@ -1,0 +1,85 @@
+//! Our step by op. Each is timed alone, over every layer's own weights and cache.
+
+use super::{CONTEXT, PAGES, request};
+use crate::{inputs::random, timing::graph_time};
+use anyhow::Result;
+use burn::tensor::{DType, Int, Tensor};
+use burn_fused_ops::*;
+use fused_ops_workspace::llama::*;
+
+/// The microseconds that each op takes of a step.
+pub fn times(
+    model: &Llama,
+    caches: &mut [KvCache],
+    batch: usize,
+) -> Result<Vec<(&'static str, f64)>> {
+    let (device, LlamaShape { vocab, layer: shape, .. }) = (&model.embedding.device(), model.shape);
+    let (layers, count) = (&model.layers[..], model.layers.len() as f64);
+    let [hidden, gate_up, logits] =
+        [shape.hidden, 2 * shape.inner, vocab].map(|width| random([batch, width], device));
+    let mut times = Vec::new();
+
+    let projections: [(&str, fn(&Layer) -> &Linear); 4] = [
+        ("qkv", |layer| &layer.qkv),
+        ("output", |layer| &layer.output),
+        ("gate_up", |layer| &layer.gate_up),
+        ("down", |layer| &layer.down),
+    ];
+    for ((name, pick), [_, inputs]) in projections.into_iter().zip(shape.projections()) {
+        let input = random([batch, inputs], device);
+        let quantized = quantize_fp8(input.clone());
+        let op = |layer: &Layer| match pick(layer) {
+            Linear::Fp8(layer) => layer.forward(quantized.clone()),
+            float => float.forward(input.clone()),
+        };
+        times.push((name, count * graph_time(device, layers, op)?));
+    }
+
+    let [norms, gates] = if model.is_fp8() {
+        times.push((
+            "quantize",
+            count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?,
+        ));
+        [
+            graph_time(device, layers, |layer| {
+                layer.mlp_norm.forward_add_fp8(hidden.clone(), hidden.clone())
+            })?,
+            graph_time(device, layers, |_| silu_and_mul_fp8(gate_up.clone()))?,
+        ]
+    } else {
+        [
+            graph_time(device, layers, |layer| {
+                layer.mlp_norm.forward_add(hidden.clone(), hidden.clone())
+            })?,
+            graph_time(device, layers, |_| silu_and_mul(gate_up.clone()))?,
+        ]
+    };
+    times.extend([("norms", (2.0 * count + 1.0) * norms), ("gate", count * gates)]);
+
+    let ints = |len: usize| Tensor::<1, Int>::arange(0..len as i64, (device, DType::I32));
+    let lengths = Tensor::<1, Int>::full([batch], CONTEXT as i32, (device, DType::I32));
+    let pages = Pages::new(ints(batch * PAGES).reshape([batch, PAGES]), lengths.clone());
+    let (qkv, slots) = (random([batch, shape.projections()[0][0]], device), ints(batch));
+    let (heads, turns) =
+        (PackedQkv::new(shape.heads, shape.kv_heads), &(0..layers.len()).collect::<Vec<_>>());
+    let rope = |&turn: &usize| {
+        model.rope.forward_packed_cached(
+            qkv.clone(),
+            &heads,
+            lengths.clone(),
+            &mut caches[turn],
+            slots.clone(),
+        )
+    };
+    times.push(("rope", count * graph_time(device, turns, rope)?));
+    let attend = |&turn: &usize| {
+        caches[turn].attend_packed(qkv.clone(), &pages, AttentionOptions::default())
+    };
+    times.push(("attention", count * graph_time(device, turns, attend)?));
+
+    times.push(("head", graph_time(device, &[()], |()| model.head.forward(hidden.clone()))?));
+    let mut sampler = Sampler::new(SamplerConfig::new(vocab, batch), device)?;
+    (0..batch).try_for_each(|slot| sampler.set_request(slot, &request(slot)))?;
+    times.push(("sampler", graph_time(device, &[()], |()| sampler.sample(logits.clone()))?));
+    Ok(times)
+}

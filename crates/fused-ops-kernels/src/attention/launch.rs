@@ -1,0 +1,133 @@
+use super::{
+    AttentionPlan, MAX_HEADS,
+    kernel::{ExtentLaunch, PagingLaunch, attend},
+    merge::{PartsLaunch, merge_parts},
+    stream::Scoring,
+};
+use crate::{
+    Hardware, Heads, PerRow, Refusal, Rows, heads::Binder, parts::grid::row_grid,
+    rows::whole_buffer, store::Store,
+};
+use cubecl::prelude::*;
+
+/// The lanes that share the parts of one vector.
+const SHARERS: usize = 16;
+
+/// The tensors of one call.
+pub struct Attention<'a> {
+    /// `[sequences, query heads, head size]`.
+    pub queries: &'a Heads,
+    /// Of the same shape.
+    pub output: &'a Heads,
+    /// The keys, then the values.
+    pub stores: [Store; 2],
+    /// The slots in a page.
+    pub page_size: usize,
+    /// A row of i32 pages for each sequence.
+    pub table: &'a Rows,
+    /// An i32 for each sequence.
+    pub lengths: PerRow,
+    /// Multiplies each dot product.
+    pub scale: f32,
+    /// How many of the newest tokens are seen.
+    pub window: Option<usize>,
+    /// Bounds each score by `cap × tanh(score / cap)`.
+    pub soft_cap: Option<f32>,
+}
+
+impl Attention<'_> {
+    /// Runs it, in one launch, or two if sequences are split.
+    ///
+    /// # Panics
+    /// If the buffers do not agree. Unchecked launches rely on this.
+    pub fn launch(&self, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
+        let hardware = Hardware::of(client);
+        let plan = plan.validated(&hardware)?;
+        let (dtype, shape @ [sequences, heads, head_size]) =
+            (self.queries.dtype, self.queries.shape);
+        let ([keys, values], page_size) = (&self.stores, self.page_size);
+        let (kv_heads, pages) = (keys.width / head_size, keys.rows / page_size);
+        self.output.assert_like(dtype, shape);
+        assert!(
+            heads.is_multiple_of(kv_heads)
+                && heads <= MAX_HEADS
+                && pages > 0
+                && values.rows == keys.rows
+                && (self.table.count, self.table.dtype.size()) == (sequences, size_of::<i32>()),
+            "the buffers of attention do not agree"
+        );
+
+        let reach = keys.elements().max(self.table.elements());
+        let mut binder = Binder::new(&hardware, [self.queries, self.output], 0, reach)?;
+        let (vector, vectors) = (binder.vector, head_size / binder.vector);
+        let geometry = plan.geometry(&hardware, heads / kv_heads, [vectors, vector]);
+        let capacity = self.table.width.saturating_mul(page_size).min(i32::MAX as usize);
+        let window = self.window.unwrap_or(capacity).min(capacity);
+        let tiles = heads / geometry.heads;
+        let splits = plan.splits(&hardware, sequences * tiles, window.div_ceil(geometry.stride()));
+
+        let rows = if splits > 1 { sequences * heads * splits } else { 1 };
+        let scratch = [head_size, 2].map(|width| client.empty(rows * width * size_of::<f32>()));
+        macro_rules! parts {
+            () => {{
+                let [sums, stats] =
+                    scratch.each_ref().map(|part| whole_buffer(part, size_of::<f32>()));
+                PartsLaunch::new(sums, stats, splits)
+            }};
+        }
+        // SAFETY: `Heads`, `Rows`, `PerRow` and `Store::arg` vouch for their buffers, and the assertion
+        // for their agreement. The kernel clamps each length, token, page and vector.
+        unsafe {
+            attend::launch_unchecked(
+                client,
+                row_grid(sequences, tiles * splits),
+                CubeDim::new_1d(geometry.units as u32),
+                binder.addresses,
+                vector,
+                Store::word_vector(vector),
+                binder.bind(self.queries),
+                binder.bind(self.output),
+                keys.arg(dtype, kv_heads * head_size, vector),
+                values.arg(dtype, kv_heads * head_size, vector),
+                parts!(),
+                PagingLaunch::new(
+                    self.table.buffer(),
+                    self.lengths.arg(sequences),
+                    self.table.stride,
+                    capacity as u32,
+                    window as u32,
+                    pages.min(1 << 31) as u32,
+                    page_size,
+                ),
+                Scoring::arg(self.scale, self.soft_cap),
+                ExtentLaunch::new(sequences, heads, heads / kv_heads, kv_heads * vectors),
+                geometry,
+                dtype,
+            );
+        }
+        if splits == 1 {
+            return Ok(());
+        }
+
+        let (team, items) = (hardware.team_near(128), sequences * heads * vectors);
+        let sharers = SHARERS.min(team.lanes as usize);
+        // SAFETY: the scratch has a row for each part of each head, and the kernel clamps its item.
+        unsafe {
+            merge_parts::launch_unchecked(
+                client,
+                row_grid((items * sharers).div_ceil(team.units as usize), 1),
+                team.cube_dim(),
+                binder.addresses,
+                vector,
+                binder.again().bind(self.output),
+                parts!(),
+                items,
+                heads,
+                vectors,
+                sharers,
+                dtype,
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! Attention of one query token a sequence, over a paged cache. It is bound by reading the cache.
+//!
+//! A cube takes part of a sequence for one key head, and the query heads that share it. A few lanes
+//! make a *stream*, which holds those queries and walks its own tokens with a running softmax. The
+//! streams merge in shared memory, and the parts of a split sequence in a second launch.
+
+mod kernel;
+mod launch;
+mod merge;
+mod plan;
+mod stream;
+
+pub use launch::Attention;
+pub use plan::{AttentionPlan, MAX_HEAD_SIZE, MAX_HEADS};

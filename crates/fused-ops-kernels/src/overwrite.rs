@@ -1,0 +1,20 @@
+//! Copies words into part of a buffer, which stays where it is.
+
+use crate::{Hardware, parts::grid::*, rows::whole_buffer};
+use cubecl::{prelude::*, server::Handle};
+
+/// Copies `len` 32-bit words of `source` over those of `target` from `start`.
+pub fn launch(client: &Client, source: &Handle, target: &Handle, start: usize, len: usize) {
+    let team = Hardware::of(client).team_near(256);
+    let grid = row_grid(len.div_ceil(team.units as usize), 1);
+    let [source, target] = [source, target].map(|words| whole_buffer(words, size_of::<u32>()));
+    copy_words::launch(client, grid, team.cube_dim(), source, target, start, len);
+}
+
+#[cube(launch)]
+fn copy_words(source: &[u32], target: &mut [u32], start: usize, len: usize) {
+    let word = grid_item();
+    if word < len {
+        target[start + word] = source[word];
+    }
+}

@@ -1,0 +1,236 @@
+use crate::{
+    layers::{assert_rows, noise},
+    support::*,
+};
+use burn::tensor::{DType, Device, Int, Tensor};
+use burn_fused_ops::{AttentionOptions, KvCache, KvCacheConfig, Pages, Plan};
+use fused_ops_reference::{attention::attend, fp8, layers::Expected};
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, SliceRandom},
+};
+
+pub fn register(suite: &mut Suite) {
+    suite.for_each_dtype(
+        "attention::ragged_batches_match_the_reference",
+        ragged_batches_match_the_reference,
+    );
+    tests!(suite, Needs::Nothing;
+        every_plan_matches_the_reference,
+        long_contexts_match_the_reference,
+        random_shapes_match_the_reference,
+        nothing_but_a_sequences_own_tokens_is_seen,
+        views_and_projections_give_the_same,
+        seventy_thousand_sequences_work,
+        wrong_calls_are_named,
+    );
+    tests!(suite, Needs::Gpu; model_sizes_match_the_reference);
+}
+
+/// Sequences on shuffled pages of a cache of noise.
+struct Case {
+    cache: KvCache,
+    /// For each slot and head, as the cache holds them.
+    held: [Vec<Vec<f32>>; 2],
+    queries: Tensor<3>,
+    table: Vec<Vec<i32>>,
+    lengths: Vec<i32>,
+}
+
+impl Case {
+    fn new(mut config: KvCacheConfig, group: usize, lengths: &[i32], device: &Device) -> Self {
+        let KvCacheConfig { page_size, kv_heads, head_size, dtype, .. } = config;
+        let needs = lengths.iter().map(|&length| (length as usize).div_ceil(page_size));
+        config.pages = needs.clone().sum::<usize>() + 1;
+        let mut free: Vec<i32> = (1..config.pages as i32).collect();
+        free.shuffle(&mut StdRng::seed_from_u64(0));
+        let width = needs.clone().max().unwrap().max(1);
+        let table = needs
+            .map(|need| free.drain(..need).chain([-1].repeat(width - need)).collect())
+            .collect();
+
+        let (mut cache, slots) = (KvCache::new(config, device).unwrap(), config.pages * page_size);
+        let [keys, values] =
+            [1, 2].map(|seed| noise([slots, kv_heads, head_size], dtype, seed, device));
+        let mut held = [keys.clone(), values.clone()].map(read);
+        for (held, scale) in held.iter_mut().zip(config.fp8_scales.into_iter().flatten()) {
+            let through =
+                |value: f32| fp8::decode(fp8::encode((value / scale).into())) as f32 * scale;
+            held.iter_mut().flatten().for_each(|value| *value = through(*value));
+        }
+        cache.write(keys, values, Tensor::arange(0..slots as i64, (device, DType::I32)));
+        let queries = noise([lengths.len(), group * kv_heads, head_size], dtype, 3, device);
+        Self { cache, held, queries, table, lengths: lengths.to_vec() }
+    }
+
+    fn pages(&self) -> Pages {
+        let device = &self.queries.device();
+        let table =
+            i32s(&self.table.concat(), device).reshape([self.table.len(), self.table[0].len()]);
+        Pages::new(table, i32s(&self.lengths, device))
+    }
+
+    fn want(&self, options: AttentionOptions) -> Vec<Vec<Expected>> {
+        let KvCacheConfig { pages, page_size, kv_heads, head_size, .. } = self.cache.config();
+        let heads = self.queries.dims()[1];
+        let head = |(row, query): (usize, &Vec<f32>)| {
+            let (table, kv_head) = (&self.table[row / heads], row % heads / (heads / kv_heads));
+            let end = (self.lengths[row / heads].max(0) as usize).min(table.len() * page_size);
+            let tokens: Vec<[&[f32]; 2]> = (end.saturating_sub(options.window.unwrap_or(end))..end)
+                .filter(|token| (0..pages as i32).contains(&table[token / page_size]))
+                .map(|token| table[token / page_size] as usize * page_size + token % page_size)
+                .map(|slot| self.held.each_ref().map(|held| &held[slot * kv_heads + kv_head][..]))
+                .collect();
+            attend(
+                query,
+                &tokens,
+                options.scale.unwrap_or(1.0 / (head_size as f32).sqrt()),
+                options.soft_cap,
+            )
+        };
+        read(self.queries.clone()).iter().enumerate().map(head).collect()
+    }
+
+    #[track_caller]
+    fn check(&mut self, options: AttentionOptions, plans: &[Plan]) {
+        let (want, pages) = (self.want(options), self.pages());
+        for &plan in plans {
+            let got = self.cache.attend(self.queries.clone(), &pages, options.with_plan(plan));
+            assert_rows(
+                got,
+                want.clone(),
+                &format!("{:?} {options:?}, {plan}", self.cache.config()),
+            );
+        }
+    }
+}
+
+fn config(page_size: usize, heads: [usize; 2], dtype: DType) -> KvCacheConfig {
+    KvCacheConfig::new([1, page_size], heads, dtype)
+}
+
+fn usual() -> (AttentionOptions, [Plan; 1]) {
+    Default::default()
+}
+
+fn ragged_batches_match_the_reference(device: &Device, dtype: DType) {
+    let (plain, (options, plans)) = (config(16, [2, 64], dtype), usual());
+    for config in [plain, plain.with_fp8(0.03, 0.7)] {
+        let mut case = Case::new(config, 3, &[0, 1, 15, 16, 17, 300], device);
+        case.check(options, &plans);
+        case.check(options.with_scale(0.4).with_window(20).with_soft_cap(5.0), &plans);
+    }
+}
+
+fn every_plan_matches_the_reference(device: &Device) {
+    let plans = [Plan::for_attention(device), vec![odd_plan(device)]].concat();
+    Case::new(config(4, [1, 24], DType::F32), 2, &[700, 3], device).check(usual().0, &plans);
+}
+
+fn long_contexts_match_the_reference(device: &Device) {
+    let (options, plans) = usual();
+    let mut case = Case::new(config(16, [1, 16], DType::F32), 2, &[32_768, 0, 4097], device);
+    case.check(options, &plans);
+    case.check(options.with_window(4096), &plans);
+}
+
+fn model_sizes_match_the_reference(device: &Device) {
+    let dtype = if device.supports_dtype(DType::BF16) { DType::BF16 } else { DType::F32 };
+    for (heads, group) in
+        [([8, 128], 4), ([2, 128], 7), ([1, 128], 16), ([2, 256], 2), ([3, 96], 1)]
+    {
+        let plain = config(16, heads, dtype);
+        Case::new(plain, group, &[32_768, 1, 0, 5000], device)
+            .check(usual().0, &Plan::for_attention(device));
+        Case::new(plain.with_fp8(0.1, 0.1), group, &[100; 70], device).check(usual().0, &usual().1);
+    }
+}
+
+fn random_shapes_match_the_reference(device: &Device) {
+    let rng = &mut StdRng::seed_from_u64(6);
+    for head_size in [1, 13, 18, 80, 1024] {
+        let mut config = config(
+            *[1, 5, 16, 256].choose(rng).unwrap(),
+            [rng.random_range(1..4), head_size],
+            DType::F32,
+        );
+        config.fp8_scales = rng.random::<bool>().then_some([0.05, 0.1]);
+        let lengths: Vec<i32> =
+            (0..rng.random_range(1..5)).map(|_| rng.random_range(0..200)).collect();
+        let mut options = AttentionOptions::default();
+        options.window = rng.random::<bool>().then(|| rng.random_range(1..100));
+        options.soft_cap = rng.random::<bool>().then_some(0.05);
+        Case::new(config, rng.random_range(1..10), &lengths, device).check(options, &usual().1);
+    }
+}
+
+/// Page 0, which no sequence has, and the slots after a sequence's end hold NaN.
+fn nothing_but_a_sequences_own_tokens_is_seen(device: &Device) {
+    let mut case = Case::new(config(4, [1, 24], DType::F32), 2, &[22, 24, 8, 8, 4], device);
+    let stale = [0, 1, 2, 3, case.table[0][5] * 4 + 2, case.table[0][5] * 4 + 3];
+    let nans = f32s(&[[NAN; 24]; 6], device).reshape([6, 1, 24]);
+    case.cache.write(nans.clone(), nans, i32s(&stale, device));
+    let past = case.cache.config().pages as i32;
+    case.table[0][..4].copy_from_slice(&[-1, past, i32::MAX, i32::MIN]);
+    (case.lengths[1], case.lengths[2]) = (i32::MAX, -5);
+    case.table[3][..2].copy_from_slice(&[past, 1 << 30]);
+    case.check(usual().0, &usual().1);
+
+    // A sequence that does have NaN gets it, and its neighbours do not.
+    case.table[4][0] = 0;
+    case.held.iter_mut().for_each(|held| held[..4].fill(vec![NAN; 24]));
+    case.check(usual().0, &usual().1);
+}
+
+fn views_and_projections_give_the_same(device: &Device) {
+    let mut case = Case::new(config(4, [1, 24], DType::F32), 2, &[9, 40, 2], device);
+    let (options, pages) = (usual().0, case.pages());
+    let want = case.want(options);
+    let rest = noise([3, 48], DType::F32, 4, device);
+    let qkv = Tensor::cat(vec![case.queries.clone().reshape([3, 48]), rest], 1);
+    let packed = case.cache.attend_packed(qkv.reshape([3, 1, 96]), &pages, options);
+    assert_eq!(packed.dims(), [3, 1, 48]);
+    assert_rows(packed, want.clone(), "packed");
+
+    let turned = |tensor: Tensor<2, Int>| {
+        Tensor::<2, Int>::from_data(tensor.transpose().into_data(), device).transpose()
+    };
+    let queries = Tensor::<3>::from_data(case.queries.clone().swap_dims(0, 1).into_data(), device);
+    let pages = Pages::new(turned(pages.table), pages.lengths);
+    assert_rows(case.cache.attend(queries.swap_dims(0, 1), &pages, options), want, "views");
+
+    let none = Pages::new(Tensor::empty([0, 3], device), Tensor::empty([0], device));
+    assert_eq!(
+        case.cache.attend(Tensor::<3>::empty([0, 2, 24], device), &none, options).dims(),
+        [0, 2, 24]
+    );
+}
+
+fn seventy_thousand_sequences_work(device: &Device) {
+    let mut case = Case::new(config(1, [1, 2], DType::F32), 1, &cycled(&[1, 2, 0], 70_001), device);
+    let plan =
+        Plan::with_cube_dim(hardware(device).map_or(1, |hardware| hardware.team_near(1).units));
+    case.check(usual().0, &[plan]);
+}
+
+fn wrong_calls_are_named(device: &Device) {
+    let mut case = Case::new(config(4, [2, 8], DType::F32), 1, &[1], device);
+    let (options, pages) = (usual().0, case.pages());
+    for (dims, options, words) in [
+        ([1, 3, 8], options, "a multiple of the cache's 2"),
+        ([1, 2, 4], options, "the cache's heads and dtype"),
+        ([2, 2, 8], options, "a length for each of 2"),
+        ([1, 2, 8], options.with_window(0), "invalid window"),
+        ([1, 2, 8], options.with_scale(NAN), "invalid scale"),
+        ([1, 2, 8], options.with_soft_cap(0.0), "invalid soft_cap"),
+    ] {
+        assert_panics(words, || {
+            case.cache.attend(Tensor::<3>::zeros(dims, device), &pages, options)
+        });
+    }
+    assert_panics("whole heads", || {
+        case.cache.attend_packed(Tensor::<2>::zeros([1, 50], device), &pages, options)
+    });
+    case.check(options, &usual().1);
+}

@@ -1,0 +1,228 @@
+use crate::support::*;
+use burn::tensor::{DType, Device};
+use burn_fused_ops::{nn::RopeConfig, *};
+use fused_ops_workspace::llama::*;
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Needs::Nothing;
+        replayed_steps_give_the_eager_tokens,
+        steps_agree_with_prefill,
+        masks_and_pages_change_between_steps,
+        a_sequence_survives_a_new_cache_and_a_new_thread,
+        bad_input_is_named_and_changes_nothing,
+    );
+    tests!(suite, Needs::ServerGpu; replayed_fp8_steps_give_the_eager_tokens, memory_stays_flat);
+}
+
+const VOCAB: usize = 320;
+const ROWS: usize = 3;
+const PAGES: usize = 16;
+
+fn model(dtype: DType, fp8: bool, device: &Device) -> Llama {
+    let layer = LayerShape { hidden: 64, inner: 96, heads: 4, kv_heads: 2, head_size: 16 };
+    let rope = RopeConfig::new(16, PAGES * PAGE_SIZE);
+    let shape = LlamaShape { vocab: VOCAB, layers: 2, layer, epsilon: 1e-5, is_tied: false, rope };
+    device.seed(1);
+    Llama::load(shape, &RandomWeights::new(dtype, fp8, device), device).unwrap()
+}
+
+fn config() -> DecoderConfig {
+    let sampler =
+        SamplerConfig::new(VOCAB, ROWS).with_history(64).with_logprobs(LogprobSource::Unmodified);
+    DecoderConfig::new(sampler, [PAGES, PAGE_SIZE]).with_grammars(true)
+}
+
+fn decoder(model: &Llama, config: DecoderConfig) -> Decoder<Llama> {
+    let caches = model.caches(ROWS * PAGES).unwrap();
+    Decoder::new(model.clone(), caches, config, &model.embedding.device()).unwrap()
+}
+
+/// The rows' pages are interleaved, and run backwards.
+fn pages(row: usize) -> Vec<u32> {
+    (0..PAGES).rev().map(|page| (page * ROWS + row) as u32).collect()
+}
+
+fn start(decoder: &mut Decoder<Llama>, row: usize, prompt: &[u32], request: Request) {
+    let ((model, caches), (&last, rest)) = (decoder.parts(), prompt.split_last().unwrap());
+    model.prefill(caches, &pages(row), 0, rest);
+    let sequence = Sequence::new(last, rest.len(), pages(row));
+    decoder.start(row, &sequence.with_request(request.with_prompt(prompt.to_vec()))).unwrap();
+}
+
+fn lively(seed: u64) -> Request {
+    let request =
+        Request::default().with_seed(seed).with_temperature(0.3).with_top_k(40).with_top_p(0.9);
+    request.with_repetition_penalty(1.3).with_frequency_penalty(0.2).with_presence_penalty(0.1)
+}
+
+fn tokens(decoder: &mut Decoder<Llama>, row: usize, steps: usize) -> Vec<u32> {
+    let step = |_| match decoder.step().unwrap()[row] {
+        Next::Token(token) => token,
+        other => panic!("{other:?}"),
+    };
+    (0..steps).map(step).collect()
+}
+
+fn assert_replay_is_eager(model: &Llama, device: &Device) {
+    let is_gpu = device.identity().is_some_and(|identity| identity.physical.is_some());
+    let steps = if is_gpu { 200 } else { 40 };
+    let [replayed, eager] = [false, true].map(|eager| {
+        let mut decoder = decoder(model, config().with_eager(eager));
+        let has_graphs = hardware(device).is_some() && *device != Device::cpu();
+        assert_eq!(decoder.is_graph(), has_graphs && !eager);
+        start(&mut decoder, 0, &[5, 6, 7], lively(1));
+        start(&mut decoder, 2, &[9], lively(2));
+        let step = |step| {
+            if step == steps / 2 {
+                start(&mut decoder, 0, &[1, 2, 3], lively(3).with_temperature(1.0));
+                start(&mut decoder, 1, &[9], lively(2));
+            } else if step == steps - 2 {
+                decoder.stop(2).unwrap();
+            }
+            decoder.step().unwrap()
+        };
+        ((0..steps).map(step).collect::<Vec<_>>(), decoder.history(0).unwrap())
+    });
+    assert_eq!(replayed, eager);
+
+    let (rows, history) = replayed;
+    let column = |row: usize| rows.iter().map(move |step| step[row]);
+    assert!(column(1).skip(steps / 2).eq(column(2).take(steps / 2)), "one request, in two rows");
+    assert_eq!(
+        (rows[0][1], rows[steps - 1][2], history.step),
+        (Next::Idle, Next::Idle, steps as u32 / 2)
+    );
+    assert!(column(0).filter(|&next| next != rows[0][0]).count() > steps / 2);
+}
+
+fn replayed_steps_give_the_eager_tokens(device: &Device) {
+    assert_replay_is_eager(&model(DType::F32, false, device), device);
+}
+
+fn replayed_fp8_steps_give_the_eager_tokens(device: &Device) {
+    assert_replay_is_eager(&model(DType::BF16, true, device), device);
+}
+
+/// Prefill shares neither the attention nor the counting of positions and slots.
+fn steps_agree_with_prefill(device: &Device) {
+    let model = model(DType::F32, false, device);
+    let mut decoder = decoder(&model, config());
+    let (mut text, mut logprobs) = (vec![5, 6, 7], Vec::new());
+    start(&mut decoder, 1, &text, lively(1));
+    for _ in 0..20 {
+        text.extend(tokens(&mut decoder, 1, 1));
+        logprobs.push(decoder.logprobs().unwrap().token);
+    }
+    let logits = read(model.score(&mut model.caches(2).unwrap(), &[0, 1], 0, &text));
+    for ((row, &token), got) in logits[2..].iter().zip(&text[3..]).zip(logprobs) {
+        let want = row[token as usize] - row.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+        // Burn may multiply f32 as tf32, which keeps 10 bits.
+        assert!((read(got)[0][1] - want).abs() < 0.02, "token {token} has not {want}");
+    }
+}
+
+fn masks_and_pages_change_between_steps(device: &Device) {
+    let model = model(DType::F32, false, device);
+    let mut decoder = decoder(&model, config());
+    start(&mut decoder, 0, &[5], lively(1));
+    let want = tokens(&mut decoder, 0, 20);
+
+    start(&mut decoder, 0, &[5], lively(1));
+    decoder.set_pages(0, &pages(0)[..1]).unwrap();
+    let mut got = tokens(&mut decoder, 0, PAGE_SIZE);
+    assert!(decoder.step().unwrap_err().to_string().contains("room for position 16 of row 0"));
+    decoder.set_pages(0, &[pages(0)[0], 1]).unwrap();
+    got.extend(tokens(&mut decoder, 0, 4));
+    assert_eq!(got, want);
+
+    start(&mut decoder, 1, &[5], lively(1));
+    let mut mask = [0; VOCAB / 32];
+    mask[9] = 1 << 3;
+    decoder.set_grammar(0, Some(&mask)).unwrap();
+    assert_eq!(decoder.step().unwrap(), [Next::Token(291), Next::Token(want[0]), Next::Idle]);
+    decoder.set_grammar(0, Some(&[0; VOCAB / 32])).unwrap();
+    assert_eq!(decoder.step().unwrap(), [Next::Flagged, Next::Token(want[1]), Next::Idle]);
+    assert_eq!(decoder.step().unwrap(), [Next::Idle, Next::Token(want[2]), Next::Idle]);
+    start(&mut decoder, 0, &[5], lively(1));
+    assert_eq!(tokens(&mut decoder, 0, 2), want[..2]);
+}
+
+fn a_sequence_survives_a_new_cache_and_a_new_thread(device: &Device) {
+    let model = model(DType::F32, false, device);
+    let mut decoder = decoder(&model, config());
+    start(&mut decoder, 0, &[5, 6, 7], lively(1));
+    let want = tokens(&mut decoder, 0, 12);
+
+    start(&mut decoder, 0, &[5, 6, 7], lively(1));
+    let mut got = tokens(&mut decoder, 0, 4);
+    let (was_graph, cache) = (decoder.is_graph(), &mut decoder.parts().1[1]);
+    let slots = i32s(&(0..(ROWS * PAGES * PAGE_SIZE) as i32).collect::<Vec<_>>(), device);
+    let (keys, values) = cache.gather(slots.clone());
+    *cache = KvCache::new(cache.config(), device).unwrap();
+    cache.write(keys, values, slots);
+    got.extend(tokens(&mut decoder, 0, 4));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            start(&mut decoder, 1, &[5, 6, 7], lively(1));
+            got.extend(tokens(&mut decoder, 0, 4));
+        });
+    });
+    assert_eq!(tokens(&mut decoder, 1, 4), want[4..8]);
+    assert_eq!((got, decoder.is_graph()), (want, was_graph));
+}
+
+fn bad_input_is_named_and_changes_nothing(device: &Device) {
+    let model = model(DType::F32, false, device);
+    let mut decoder = decoder(&model, config());
+    start(&mut decoder, 0, &[5], lively(1));
+    let want = tokens(&mut decoder, 0, 3);
+    start(&mut decoder, 0, &[5], lively(1));
+
+    let sequence = |token, position, pages: &[u32]| Sequence::new(token, position, pages.to_vec());
+    let made =
+        |config| Decoder::new(model.clone(), model.caches(1).unwrap(), config, device).map(drop);
+    for (outcome, cause) in [
+        (decoder.start(3, &sequence(0, 0, &[0])), "invalid row"),
+        (decoder.start(0, &sequence(320, 0, &[0])), "invalid token"),
+        (decoder.start(0, &sequence(0, 16, &[0])), "invalid position"),
+        (decoder.start(0, &sequence(0, 0, &[48])), "ids below 48"),
+        (decoder.start(0, &sequence(0, 0, &[0; 17])), "at most 16"),
+        (
+            decoder.start(0, &sequence(0, 0, &[0]).with_request(lively(0).with_top_p(-1.0))),
+            "invalid top_p",
+        ),
+        (decoder.set_pages(1, &[0]), "one with a sequence"),
+        (decoder.set_grammar(0, Some(&[0])), "10 words"),
+        (decoder.stop(3), "invalid row"),
+        (made(DecoderConfig::new(config().sampler, [0, 16])), "invalid max_pages"),
+        (made(DecoderConfig::new(config().sampler, [4, 8])), "8 in every cache"),
+    ] {
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error} lacks {cause:?}");
+    }
+    assert_eq!(tokens(&mut decoder, 0, 3), want);
+}
+
+fn memory_stays_flat(device: &Device) {
+    let mut decoder = decoder(&model(DType::BF16, true, device), config());
+    let mut run = |requests: u64| {
+        for seed in 0..requests {
+            start(&mut decoder, 0, &[5, 6, 7], lively(seed));
+            for _ in 0..200 {
+                decoder.set_grammar(0, None).unwrap();
+                tokens(&mut decoder, 0, 1);
+            }
+        }
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        let usage = device.memory_pool_usage().unwrap();
+        (
+            [usage.bytes_in_use, usage.bytes_reserved],
+            resident.trim_end_matches("kB").trim().parse::<u64>().unwrap(),
+        )
+    };
+    let ((device_before, host_before), (device_after, host_after)) = (run(10), run(50));
+    assert_eq!(device_after, device_before);
+    // The allocator's own noise. A leak of over 200 bytes a step is more.
+    assert!(host_after < host_before + 2000, "{host_before} kB grew to {host_after}");
+}

@@ -59,7 +59,7 @@ impl Case {
                 |value: f32| fp8::decode(fp8::encode((value / scale).into())) as f32 * scale;
             held.iter_mut().flatten().for_each(|value| *value = through(*value));
         }
-        cache.write(keys, values, Tensor::arange(0..slots as i64, (device, DType::I32)));
+        cache.write(keys, values, i32s(&(0..slots as i32).collect::<Vec<_>>(), device));
         let queries = noise([lengths.len(), group * kv_heads, head_size], dtype, 3, device);
         Self { cache, held, queries, table, lengths: lengths.to_vec() }
     }

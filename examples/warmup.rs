@@ -41,6 +41,9 @@ struct Flags {
     /// Which plans to time
     #[arg(long, default_value = "missing")]
     mode: Mode,
+    /// Time every legal plan, and not only the promising ones
+    #[arg(long)]
+    exhaustive: bool,
     /// The tuning cache [default: $FUSED_OPS_CACHE, or else the one in the user's cache folder]
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,
@@ -98,6 +101,7 @@ fn run(flags: Flags) -> Result<()> {
         Mode::CacheOnly => Tuning::CacheOnly,
         Mode::Afresh => Tuning::Afresh,
     });
+    options.exhaustive = flags.exhaustive;
     options.cache = flags.cache;
 
     let chosen = Chosen::open(flags.device)?;

@@ -9,7 +9,11 @@ use burn::tensor::{Device, Tensor, TensorData};
 use burn_fused_ops::{nn::*, *};
 use fused_ops_workspace::{device::Chosen, llama::LayerShape};
 use serde::{Deserialize, Serialize};
-use std::{path::Path, process::Command, time::Instant};
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+    time::Instant,
+};
 
 const VOCAB: usize = 128_256;
 const MAX_BATCH: usize = 256;
@@ -40,8 +44,9 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
             .arg("--start-in")
             .arg(folder.path())
             .env("CUDA_CACHE_PATH", folder.path().join("driver"))
+            .stderr(Stdio::inherit())
             .output()?;
-        ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+        ensure!(output.status.success(), "{name} failed");
         let start: Start = serde_json::from_slice(&output.stdout)?;
         ensure!((start.tuned > 0) == (name == names[0]), "{name} tuned {}", start.tuned);
         let mut case = Case::new(name.to_owned(), start.whole, 0);
@@ -67,6 +72,7 @@ pub fn start(folder: &Path) -> Result<()> {
         .with_softmax(VOCAB, false);
     let (begun, mut sampling_time) = (Instant::now(), 0.0);
     let report = warm_up(&shape.describe(sampling, true), &options, device, |step| {
+        eprintln!("{:.2} s: {}", begun.elapsed().as_secs_f64(), step.op);
         if step.op == "rms_norm" {
             sampling_time = micros(begun);
         }

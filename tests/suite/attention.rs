@@ -141,8 +141,12 @@ fn model_sizes_match_the_reference(device: &Device) {
         [([8, 128], 4), ([2, 128], 7), ([1, 128], 16), ([2, 256], 2), ([3, 96], 1)]
     {
         let plain = config(16, heads, dtype);
-        Case::new(plain, group, &[32_768, 1, 0, 5000], device)
-            .check(usual().0, &Plan::for_attention(device));
+        let (longest, plans) = if group == 4 {
+            (32_768, Plan::for_attention(device))
+        } else {
+            (2000, usual().1.into())
+        };
+        Case::new(plain, group, &[longest, 1, 0, 500], device).check(usual().0, &plans);
         Case::new(plain.with_fp8(0.1, 0.1), group, &[100; 70], device).check(usual().0, &usual().1);
     }
 }

@@ -35,6 +35,7 @@ mod decoder;
 mod error;
 mod fp8;
 mod from_host;
+mod graph;
 mod host;
 mod json;
 mod kv;

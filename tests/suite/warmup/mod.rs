@@ -10,7 +10,7 @@ use tempfile::TempDir;
 pub fn register(suite: &mut Suite) {
     cache::register(suite);
     tests!(suite, Needs::Nothing; a_workload_out_of_range_is_refused, a_first_call_in_place_is_right);
-    tests!(suite, Needs::Kernels;
+    tests!(suite, Needs::Kernels; an_exhaustive_run_times_more_kernels,
         nothing_is_compiled_after_tuning,
         nothing_is_compiled_after_guessing,
         calls_use_the_plans_of_their_own_device,
@@ -137,6 +137,20 @@ fn calls_use_the_plans_of_their_own_device(device: &Device) {
     }
     assert_ne!(kernels(2, Plan::default(), device), kernels(2, plans[0], device));
     assert_eq!((kernels(3, Plan::default(), device), others()), (guessed, elsewhere));
+}
+
+fn an_exhaustive_run_times_more_kernels(device: &Device) {
+    let (folder, workload) =
+        (TempDir::new().unwrap(), Workload::new(DType::F32, 1, 1).with_softmax(600, false));
+    let [promising, all] = [false, true].map(|exhaustive| {
+        let options =
+            WarmUpOptions::default().with_cache(folder.path().join(exhaustive.to_string()));
+        launched(device, || {
+            drop(warm_up(&workload, &options.with_exhaustive(exhaustive), device, |_| {}))
+        })
+        .len()
+    });
+    assert!(0 < promising && promising < all, "{promising} and {all}");
 }
 
 fn progress_counts_every_op(device: &Device) {

@@ -1,17 +1,24 @@
 //! A whole decode step, captured once and replayed.
 
 mod config;
-mod graph;
 mod rows;
 
 pub use config::{DecodeModel, DecodeStep, DecoderConfig, Next, Sequence};
 
-use crate::{Error, History, KvCache, Logprobs, check::Op, error::require};
+use crate::{
+    Error, History, KvCache, Logprobs,
+    check::Op,
+    error::require,
+    graph::{Graph, Written},
+    plan::client,
+    state::State,
+};
 use burn::tensor::{Device, StreamId};
-use graph::Graph;
 use rows::{DeviceRows, NONE};
 
 const DECODER: Op = Op("Decoder");
+/// Fusion plans its kernels in one run, and allocates for them in the next.
+const REHEARSALS: usize = 2;
 /// The words of the page table, and those of the grammar masks: 1 GiB each.
 const MAX_WORDS: usize = 1 << 28;
 
@@ -57,6 +64,8 @@ pub struct Decoder<M> {
     rows: DeviceRows,
     /// The host's copy of how far each row has come.
     cursors: Vec<Option<Cursor>>,
+    /// Whether Fusion may hold work that must come before a replay.
+    has_queued: bool,
     device: Device,
     /// Everything runs here, whichever thread calls, since a replay is ordered only with its own.
     stream: StreamId,
@@ -97,6 +106,7 @@ impl<M: DecodeModel> Decoder<M> {
             config,
             rows: DeviceRows::new(config, device)?,
             cursors: vec![None; sampler.slots],
+            has_queued: false,
             device: device.clone().without_autodiff(),
             stream: StreamId::current(),
         };
@@ -112,6 +122,7 @@ impl<M: DecodeModel> Decoder<M> {
     /// Lends the model and its caches, to prefill a prompt. If a cache is replaced, the next step
     /// is captured again.
     pub fn parts(&mut self) -> (&M, &mut [KvCache]) {
+        self.has_queued = true;
         (&self.model, &mut self.caches)
     }
 
@@ -133,7 +144,7 @@ impl<M: DecodeModel> Decoder<M> {
             format_args!("one below its pages' {room}"),
             position,
         )?;
-        self.stream.executes(|| {
+        self.writing().executes(|| {
             self.rows.sampler.set_request(row, request)?;
             self.rows.table.load(row * table.len(), table);
             self.cursors[row] = Some(Cursor { token: token as i32, position, pages: pages.len() });
@@ -149,7 +160,7 @@ impl<M: DecodeModel> Decoder<M> {
     pub fn stop(&mut self, row: usize) -> Result<(), Error> {
         self.require_row(row)?;
         self.cursors[row] = None;
-        self.stream.executes(|| self.load_cursors(false));
+        self.writing().executes(|| self.load_cursors(false));
         Ok(())
     }
 
@@ -161,7 +172,7 @@ impl<M: DecodeModel> Decoder<M> {
         self.require_row(row)?;
         require(self.cursors[row].is_some(), "row", "one with a sequence", row)?;
         let table = self.table_row(pages)?;
-        self.stream.executes(|| self.rows.table.load(row * table.len(), table));
+        self.writing().executes(|| self.rows.table.load(row * table.len(), table));
         self.cursors[row] = self.cursors[row].map(|cursor| Cursor { pages: pages.len(), ..cursor });
         Ok(())
     }
@@ -177,9 +188,8 @@ impl<M: DecodeModel> Decoder<M> {
         let len = self.config.sampler.vocab.div_ceil(32);
         let words = mask.map_or(vec![!0; len], |mask| bytemuck::cast_slice(mask).to_vec());
         require(words.len() == len, "mask", format_args!("{len} words"), words.len())?;
-        if let Some(grammars) = &mut self.rows.grammars {
-            self.stream.executes(|| grammars.load(row * len, words));
-        }
+        self.writing()
+            .executes(|| self.rows.grammars.as_mut().map(|masks| masks.load(row * len, words)));
         Ok(())
     }
 
@@ -188,7 +198,7 @@ impl<M: DecodeModel> Decoder<M> {
     /// # Errors
     /// As that.
     pub fn history(&mut self, row: usize) -> Result<History, Error> {
-        self.stream.executes(|| self.rows.sampler.history(row))
+        self.writing().executes(|| self.rows.sampler.history(row))
     }
 
     /// [`Sampler::set_history`](crate::Sampler::set_history) of `row`. After
@@ -197,7 +207,7 @@ impl<M: DecodeModel> Decoder<M> {
     /// # Errors
     /// As that.
     pub fn set_history(&mut self, row: usize, history: &History) -> Result<(), Error> {
-        self.stream.executes(|| self.rows.sampler.set_history(row, history))
+        self.writing().executes(|| self.rows.sampler.set_history(row, history))
     }
 
     /// Draws the next token of every sequence, and waits for them.
@@ -219,8 +229,7 @@ impl<M: DecodeModel> Decoder<M> {
             if !self.caches.iter().map(|cache| &cache.id).eq(&self.captured) {
                 self.capture()?;
             }
-            self.launch()?;
-            self.rows.tokens.view().try_into_vec_as::<i32>().map_err(Error::device)
+            self.draw()
         })?;
         let follow = |(cursor, token): (&mut Option<Cursor>, i32)| match cursor.take() {
             None => Next::Idle,
@@ -243,19 +252,29 @@ impl<M: DecodeModel> Decoder<M> {
         })
     }
 
-    fn launch(&mut self) -> Result<(), Error> {
+    /// The stream, for a call that queues work on it.
+    fn writing(&mut self) -> StreamId {
+        self.has_queued = true;
+        self.stream
+    }
+
+    fn draw(&mut self) -> Result<Vec<i32>, Error> {
         let Some(graph) = &self.graph else {
             self.rows.advance(&self.model, &mut self.caches);
-            return Ok(());
+            return self.rows.tokens.view().try_into_vec_as().map_err(Error::device);
         };
-        self.caches
-            .iter_mut()
-            .flat_map(|cache| &mut cache.stores.states)
-            .for_each(|state| state.claim());
+        if std::mem::take(&mut self.has_queued) {
+            self.caches
+                .iter_mut()
+                .flat_map(|cache| &mut cache.stores.states)
+                .for_each(State::claim);
+            self.device.flush().map_err(Error::device)?;
+        }
         // SAFETY: `self` owns the rows, the model, which it never lends mutably, and the caches, which
-        // are those captured and have just been claimed. CubeCL keeps any other memory of a graph
-        // from reuse. This is the capture's stream, and `step` waits before anything is lent again.
-        unsafe { graph.replay(&self.device) }
+        // are those captured. CubeCL keeps any other memory of a graph from reuse. Work that was
+        // queued has just been launched, and the read waits before anything is lent again.
+        unsafe { graph.replay() }?;
+        graph.read()
     }
 
     /// Capturing really runs the step, so the rows are idle meanwhile, and are then put back.
@@ -265,11 +284,19 @@ impl<M: DecodeModel> Decoder<M> {
             let (wanted, found) = (self.config.page_size, cache.config().page_size);
             require(found == wanted, "page_size", format_args!("{wanted} in every cache"), found)?;
         }
-        if !self.config.eager && !self.config.sampler.on_host {
+        let is_eager = self.config.eager || self.config.sampler.on_host;
+        if let Some(client) = client(&self.device) {
             self.load_cursors(true);
-            let graph =
-                Graph::capture(&self.device, || self.rows.advance(&self.model, &mut self.caches));
-            self.load_cursors(false);
+            let mut step = || {
+                self.rows.advance(&self.model, &mut self.caches);
+                Written::ints(self.rows.tokens.view())
+            };
+            // Once before the stream is armed, where a panic of the model would leave it so.
+            let graph = step().check(&client).and_then(|()| match is_eager {
+                true => Ok(None),
+                false => Graph::capture(&self.device, REHEARSALS, step),
+            });
+            self.writing().executes(|| self.load_cursors(false));
             self.graph = graph?;
         }
         self.captured = self.caches.iter().map(|cache| cache.id).collect();

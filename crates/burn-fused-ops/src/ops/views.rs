@@ -51,6 +51,12 @@ impl Matrix {
         as_matrix(&self.tensor.shape())
     }
 
+    /// With two dimensions.
+    pub fn into_tensor(mut self) -> CubeTensor {
+        *self.tensor.meta = cubecl::zspace::metadata::Metadata::new(self.shape(), [self.stride, 1]);
+        self.tensor
+    }
+
     pub fn rows(&self) -> Rows {
         Rows::new(
             self.tensor.handle.clone(),

@@ -73,13 +73,25 @@ impl Key {
         }
     }
 
-    /// The legal plans that are worth timing, best guess first.
-    pub fn promising(&self, hardware: &Hardware, rows: usize) -> Vec<Plan> {
+    /// The legal plans that are worth compiling to time them, best guess first. For most ops they
+    /// are those whose kernels the guess for one of the first `buckets` would need anyway.
+    pub fn promising(&self, hardware: &Hardware, rows: usize, buckets: usize) -> Vec<Plan> {
         let [width, inputs, _] = self.widths;
-        match self.kind {
-            Kind::Gemm => plans(GemmPlan::promising(hardware, [rows, width, inputs]), Choice::Gemm),
-            _ => self.legal(hardware, rows),
+        if self.kind == Kind::Gemm {
+            return plans(GemmPlan::promising(hardware, [rows, width, inputs]), Choice::Gemm);
         }
+        let guesses: Vec<Plan> =
+            (0..buckets).map(|bucket| self.legal(hardware, 1 << bucket)[0]).collect();
+        let shares_kernels = |plan: &Plan, guess: &Plan| match (plan.0, guess.0) {
+            (Choice::Softmax(plan), Choice::Softmax(guess)) => plan.shares_kernels(guess),
+            (Choice::Selection(plan), Choice::Selection(guess)) => plan.shares_kernels(guess),
+            (Choice::Attention(plan), Choice::Attention(guess)) => plan.shares_kernels(guess),
+            // A norm has few plans, and small kernels.
+            _ => true,
+        };
+        let mut plans = self.legal(hardware, rows);
+        plans.retain(|plan| guesses.iter().any(|guess| shares_kernels(plan, guess)));
+        plans
     }
 }
 

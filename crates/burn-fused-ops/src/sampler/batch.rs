@@ -3,6 +3,8 @@
 use super::SamplerConfig;
 use crate::{check::Op, per_row::to_i32, setters::setters};
 use burn::tensor::{DType, Device, Int, Shape, Tensor};
+#[cfg(feature = "kernels")]
+use {super::ops::SamplerOps, crate::plan::client, burn::backend::Dispatch};
 
 pub(super) const SAMPLER: Op = Op("Sampler");
 
@@ -68,10 +70,17 @@ impl<const D: usize> From<Tensor<D>> for Batch {
     #[track_caller]
     fn from(logits: Tensor<D>) -> Self {
         let shape = SAMPLER.rows("logits", &logits);
-        let logits = if D == 2 {
-            Tensor::from_dispatch(logits.into_dispatch())
-        } else {
-            logits.reshape(Shape::from(shape))
+        let logits = match D {
+            2 => Tensor::from_dispatch(logits.into_dispatch()),
+            // Burn's own reshape would copy rows that are padded.
+            #[cfg(feature = "kernels")]
+            _ if !shape.contains(&0)
+                && !logits.is_autodiff()
+                && client(&logits.device()).is_some() =>
+            {
+                Tensor::from_dispatch(Dispatch::as_rows(logits.into_dispatch(), shape.into()))
+            }
+            _ => logits.reshape(Shape::from(shape)),
         };
         Self { logits, slots: None, grammar: None }
     }

@@ -17,7 +17,7 @@ use burn::{
         Backend, ExtensionType, backend_extension,
         tensor::{FloatTensor, IntTensor},
     },
-    tensor::DType,
+    tensor::{DType, Shape},
 };
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use fused_ops_kernels::{
@@ -56,6 +56,10 @@ pub enum Reported<B: Backend> {
 
 #[backend_extension(Cube, Fusion: cfg(feature = "fusion"))]
 pub trait SamplerOps: Backend {
+    /// A view of the same memory, where the rows are evenly spaced.
+    #[fusion(meta = |logits, shape| TensorSpec::new(shape.clone(), logits.dtype))]
+    fn as_rows(logits: FloatTensor<Self>, shape: Shape) -> FloatTensor<Self>;
+
     #[fusion(meta = drawn_metadata)]
     fn draw(#[extension_type] inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self>;
 
@@ -96,6 +100,10 @@ fn distribution_metadata(
 }
 
 impl SamplerOps for CubeBackend {
+    fn as_rows(logits: CubeTensor, _: Shape) -> CubeTensor {
+        Matrix::new(logits).into_tensor()
+    }
+
     fn draw(inputs: Inputs<Self>, config: SamplerConfig) -> Drawn<Self> {
         let (state, rows, top_n) =
             (inputs.state.clone(), inputs.logits.meta.shape()[0], config.top_n);

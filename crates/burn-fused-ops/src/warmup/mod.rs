@@ -31,13 +31,16 @@ use timing::Race;
 pub struct WarmUpOptions {
     /// Which plans are timed.
     pub tuning: Tuning,
+    /// Times every legal plan, and not only the promising ones. Most of that time is spent compiling
+    /// them, so it suits a cache that is tuned once and shipped.
+    pub exhaustive: bool,
     /// The tuning cache. By default it is the file that `FUSED_OPS_CACHE` names, or else
     /// `burn-fused-ops/tuning.json` in the user's cache folder.
     pub cache: Option<PathBuf>,
 }
 
 impl WarmUpOptions {
-    setters!(with_tuning: tuning = Tuning, with_cache: cache[some] = PathBuf);
+    setters!(with_tuning: tuning = Tuning, with_exhaustive: exhaustive = bool, with_cache: cache[some] = PathBuf);
 }
 
 /// Which plans [`warm_up`] times.
@@ -86,11 +89,12 @@ pub fn warm_up(
     let (total, mut entries, mut warnings) = (workload.needs.len(), Vec::new(), Vec::new());
     if let Some(client) = plan::client(device) {
         let cache = Cache::open(options.cache.clone(), &client);
-        let mut chooser = Chooser { client, cache, tuning: options.tuning };
+        let mut chooser =
+            Chooser { client, cache, tuning: options.tuning, exhaustive: options.exhaustive };
         let mut chosen = HashSet::new();
         for (done, need) in workload.needs.iter().enumerate() {
             progress(WarmUpProgress { done, total, op: need.name() });
-            let mut rig = Rig::new(need, workload, device)?;
+            let mut rig = Rig::new(need, workload, device, chooser.client.clone())?;
             if let Some(key) = rig.key.filter(|key| chosen.insert(*key)) {
                 entries.push(chooser.choose(key, &mut rig)?);
             }
@@ -107,6 +111,7 @@ struct Chooser {
     client: Client,
     cache: Cache,
     tuning: Tuning,
+    exhaustive: bool,
 }
 
 impl Chooser {
@@ -128,7 +133,11 @@ impl Chooser {
                 }
                 None => {
                     source = PlanSource::Tuned;
-                    let winner = race.winner(rows, &key.promising(hardware, rows))?;
+                    let candidates = match self.exhaustive {
+                        true => key.legal(hardware, rows),
+                        false => key.promising(hardware, rows, buckets),
+                    };
+                    let winner = race.winner(rows, &candidates)?;
                     timed.push((rows, winner));
                     winner
                 }

@@ -1,19 +1,18 @@
 //! Times an op's plans against each other.
 
 use super::rig::{Logits, Rig};
-use crate::{Error, Plan, plan::Kind};
-use burn::tensor::{Tensor, capture, read_sync};
+use crate::{Error, Plan, graph::Graph, plan::Kind};
+use burn::tensor::Tensor;
 use std::time::{Duration, Instant};
 
 /// Inputs take turns until they outgrow any card's cache.
 const ROTATED_BYTES: usize = 128_000_000;
 const MOST_CALLS: usize = 32;
-/// A graph has about this much work, so that the host's delay in starting it matters little. A call
-/// that is longer needs no graph.
-const GRAPH_TIME: Duration = Duration::from_millis(4);
+/// A graph has about this much work, so that the delay in starting it matters little.
+const GRAPH_TIME: Duration = Duration::from_micros(300);
 /// A call this long fills the device, so more rows change nothing, and timing them would take minutes.
 const FULL_TIME: Duration = Duration::from_millis(40);
-const REPLAYS: usize = 5;
+const SAMPLES: usize = 5;
 /// A plan must beat the guess by this share, so that noise does not choose.
 const MARGIN: f64 = 0.02;
 
@@ -26,15 +25,13 @@ pub fn copies(bytes: usize) -> usize {
 pub struct Race<'a> {
     rig: &'a mut Rig,
     logits: Option<Logits>,
-    /// The plans whose kernels have run.
-    proven: Vec<Plan>,
     /// The winner of the first bucket that filled the device.
     settled: Option<Plan>,
 }
 
 impl<'a> Race<'a> {
     pub fn new(rig: &'a mut Rig) -> Self {
-        Self { rig, logits: None, proven: Vec::new(), settled: None }
+        Self { rig, logits: None, settled: None }
     }
 
     /// The fastest of `plans`, of which the first is the guess.
@@ -43,24 +40,18 @@ impl<'a> Race<'a> {
             return Ok(self.settled.filter(|plan| plans.contains(plan)).unwrap_or(plans[0]));
         }
         let mut inputs = vec![self.input(rows, 0)];
-        // This call also waits for the input to be made.
-        self.wall_time(&inputs[0], plans[0])?;
-        let rough = self.wall_time(&inputs[0], plans[0])?;
-        let calls = (GRAPH_TIME.div_duration_f64(rough) as usize).min(MOST_CALLS);
+        let rough = self.time(&inputs, plans[0], 1)?;
+        let calls = (GRAPH_TIME.div_duration_f64(rough) as usize).clamp(1, MOST_CALLS);
+        // Each kind of logits has its turn, and the weights of a GEMM leave the cache.
+        let calls =
+            if rough < 4 * GRAPH_TIME { calls.next_multiple_of(Logits::ROWS) } else { calls };
         let sets = copies(rows * self.rig.width * self.rig.dtype.size()).min(calls);
         inputs.extend((1..sets).map(|index| self.input(rows, index)));
 
         let mut best = (f64::INFINITY, plans[0]);
         for (rank, &plan) in plans.iter().enumerate() {
-            if !self.proven.contains(&plan) {
-                self.wall_time(&inputs[0], plan)?;
-                self.proven.push(plan);
-            }
-            let time = match calls {
-                0 => self.wall_time(&inputs[0], plan)?.min(self.wall_time(&inputs[0], plan)?),
-                _ => self.graph_time(&inputs, plan, calls)?,
-            };
-            let score = time.as_secs_f64() * if rank == 0 { 1.0 - MARGIN } else { 1.0 };
+            let time = self.time(&inputs, plan, calls)?.as_secs_f64();
+            let score = if rank == 0 { time * (1.0 - MARGIN) } else { time };
             if score < best.0 {
                 best = (score, plan);
             }
@@ -78,38 +69,30 @@ impl<'a> Race<'a> {
         self.logits.get_or_insert_with(|| Logits::new(width, dtype, device)).batch(rows, index)
     }
 
-    fn wall_time(&mut self, input: &Tensor<2>, plan: Plan) -> Result<Duration, Error> {
-        let start = Instant::now();
-        self.rig.run(input, plan, 0).check()?;
-        Ok(start.elapsed())
-    }
-
-    /// On the device's clock.
-    fn graph_time(
-        &mut self,
-        inputs: &[Tensor<2>],
-        plan: Plan,
-        calls: usize,
-    ) -> Result<Duration, Error> {
-        let (device, rig) = (&self.rig.device.clone(), &mut *self.rig);
-        let mut graph = capture(device, || {
-            (0..calls).fold(None, |_, turn| Some(rig.run(&inputs[turn % inputs.len()], plan, turn)))
-        });
-        let mut replay = || {
-            // SAFETY: the graph borrows the rig and the inputs, which nothing else uses, and it is
-            // replayed on the stream that captured it.
-            unsafe { graph.replay() };
-            // Without a graph, Fusion may still hold the calls.
-            device.flush()
+    /// The least time of `calls` calls: replayed on the device's clock, or else on the host's.
+    fn time(&mut self, inputs: &[Tensor<2>], plan: Plan, calls: usize) -> Result<Duration, Error> {
+        let (device, client) = (self.rig.device.clone(), self.rig.client.clone());
+        let mut run = || {
+            (1..calls)
+                .for_each(|turn| drop(self.rig.run(&inputs[turn % inputs.len()], plan, turn)));
+            self.rig.run(&inputs[0], plan, 0)
         };
-        let mut windows = Vec::new();
-        // These are not awaited one by one, so that the device is busy while each window opens.
-        for _ in 0..REPLAYS {
-            let (flushed, window) = device.profile(&mut replay).map_err(Error::device)?;
-            flushed.map_err(Error::device)?;
-            windows.push(window);
+        let graph = Graph::capture(&device, 1, &mut run)?;
+        let mut sample = || {
+            let start = Instant::now();
+            let Some(graph) = &graph else { return run().check(&client).map(|()| start.elapsed()) };
+            // SAFETY: the rig and the inputs outlive the graph, and nothing else uses them. Its
+            // capture launched all that Fusion held.
+            let timed = client.profile(|| unsafe { graph.replay() }, "tuning");
+            let (replayed, window) = timed.map_err(Error::device)?;
+            let ticks = cubecl::future::block_on(window.resolve());
+            replayed.map(|()| ticks.map_or(start.elapsed(), |ticks| ticks.duration()))
+        };
+        // Without a graph the first sample also compiles, so there are always two.
+        let mut least = sample()?.min(sample()?);
+        for _ in 2..if least < FULL_TIME { SAMPLES } else { 2 } {
+            least = least.min(sample()?);
         }
-        let times = windows.into_iter().filter_map(|window| read_sync(window.resolve()));
-        Ok(times.map(|ticks| ticks.duration()).min().unwrap_or(Duration::MAX))
+        Ok(least)
     }
 }

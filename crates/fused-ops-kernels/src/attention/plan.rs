@@ -79,6 +79,11 @@ impl AttentionPlan {
         }
     }
 
+    /// Whether the two differ only in what a launch is told at run time.
+    pub fn shares_kernels(self, other: Self) -> bool {
+        Self { fill: other.fill, ..self } == other
+    }
+
     /// For `group` query heads to a key head, each `vectors` of `vector` values.
     pub(super) fn geometry(
         self,
@@ -103,8 +108,8 @@ impl AttentionPlan {
 }
 
 /// Units and depth.
-const SHAPES: [(usize, usize); 4] = [(128, 4), (128, 2), (64, 4), (256, 2)];
-const FILLS: [usize; 5] = [4, 2, 3, 8, 16];
+const SHAPES: [(usize, usize); 3] = [(128, 4), (64, 4), (256, 2)];
+const FILLS: [usize; 3] = [4, 2, 8];
 
 impl fmt::Display for AttentionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -16,7 +16,7 @@ pub const MAX_ROWS: usize = 1 << 24;
 /// Keeps a unit's loop within lavapipe's cap on iterations.
 pub const MAX_INPUTS: usize = 1 << 20;
 
-const MOST_TIMED: usize = 6;
+const MOST_TIMED: usize = 5;
 
 /// How a GEMM is laid over the device. Any plan that a device can run serves any shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ impl GemmPlan {
     /// The few legal plans that are worth compiling to time them, best guess first.
     pub fn promising(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
         let mut plans = Self::legal(hardware, shape);
-        let slowest = 2 * estimate(plans[0], hardware, shape);
+        let slowest = estimate(plans[0], hardware, shape) * 3 / 2;
         plans.retain(|plan| {
             estimate(*plan, hardware, shape) <= slowest && !(hardware.matrices.fp8 && plan.shifts())
         });

@@ -69,6 +69,11 @@ impl SelectionPlan {
         }
     }
 
+    /// Whether the two differ only in what a launch is told at run time.
+    pub fn shares_kernels(self, other: Self) -> bool {
+        Self { parts: other.parts, ..self } == other
+    }
+
     /// The units that work on one row.
     pub fn cube_dim(self) -> u32 {
         self.team.units

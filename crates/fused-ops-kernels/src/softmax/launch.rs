@@ -34,6 +34,9 @@ pub fn launch(
     };
     let partials = client.empty(partial_rows * cubes * PARTIAL_WORDS * size_of::<u32>());
     for &phase in phases {
+        // The first of two writes no result, so one kernel serves it in place and out of place.
+        let output = output.filter(|_| phase != Phase::Measure);
+        let result = output.unwrap_or(input);
         // SAFETY: `Rows` and `PerRow` vouch for their buffers, and `fits_vector` for the last
         // vector of a row. Only the split phases touch the partials, one for each cube.
         unsafe {

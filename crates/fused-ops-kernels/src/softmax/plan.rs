@@ -59,6 +59,11 @@ impl SoftmaxPlan {
         }
     }
 
+    /// Whether the two differ only in what a launch is told at run time.
+    pub fn shares_kernels(self, other: Self) -> bool {
+        (self.team, self.held, self.splits > 1) == (other.team, other.held, other.splits > 1)
+    }
+
     /// The tiles that one cube walks, and the cubes that a row then needs.
     pub(super) fn division(self, width: usize) -> (usize, usize) {
         let tiles = width.div_ceil((self.team.units * self.held) as usize).max(1);

@@ -1,4 +1,4 @@
-use super::{Output, Parts, Trial, unwritten_like};
+use super::{Parts, Trial, Written, unwritten_like};
 use crate::{nn::RopeConfig, *};
 use burn::tensor::{Device, Tensor};
 
@@ -21,18 +21,18 @@ pub fn rope(shape: HeadShape, workload: &Workload, device: &Device) -> Result<Pa
         let slots = from_host::ints(vec![-1; tokens], [tokens], &input.device());
         let positions = slots.clone();
         match (form, packed) {
-            (0, _) => return Output::of(cache.gather(slots).0),
-            (1, true) => return Output::Float(rope.forward_packed(input, &heads, positions)),
+            (0, _) => return Written::floats(cache.gather(slots).0),
+            (1, true) => return Written::floats(rope.forward_packed(input, &heads, positions)),
             (_, true) => {
                 let qkv = rope.forward_packed_cached(input, &heads, positions, &mut cache, slots);
-                return Output::Float(qkv);
+                return Written::floats(qkv);
             }
             _ => {}
         }
         let [queries, keys, values] = [query_heads, kv_heads, kv_heads]
             .map(|heads| unwritten_like([tokens, heads, head_size], &input));
         let _sharers = (form % 2 == 0).then(|| [queries.clone(), keys.clone()]);
-        Output::of(match form {
+        Written::floats(match form {
             1 | 2 => rope.forward_queries(queries, positions),
             3 | 4 => rope.forward(queries, keys, positions).0,
             5 | 6 => rope.forward_cached([queries, keys, values], positions, &mut cache, slots).0,
@@ -79,9 +79,9 @@ pub fn attention(
         });
         let options = if is_tuned { options.with_plan(plan) } else { options };
         if packed {
-            return Output::Float(cache.attend_packed(input, pages, options));
+            return Written::floats(cache.attend_packed(input, pages, options));
         }
-        Output::of(cache.attend(
+        Written::floats(cache.attend(
             unwritten_like([rows, query_heads, head_size], &input),
             pages,
             options,
@@ -93,7 +93,7 @@ pub fn attention(
 
 pub fn upload() -> Parts {
     let call = |Trial { input, .. }: Trial| {
-        Output::Int(crate::upload(&vec![0; input.dims()[0]], &input.device()))
+        Written::ints(crate::upload(&vec![0; input.dims()[0]], &input.device()))
     };
     Parts { key: None, width: 1, forms: 1, call: Box::new(call) }
 }

@@ -1,4 +1,4 @@
-use super::{Output, Parts, Trial, unwritten_like};
+use super::{Parts, Trial, Written, unwritten_like};
 use crate::{
     nn::Fp8Linear,
     plan::{Key, Kind},
@@ -14,10 +14,10 @@ pub fn norm(width: usize, gemma: bool, workload: &Workload, device: &Device) -> 
         let (weight, residual) = (weight.clone(), unwritten_like(input.dims(), &input));
         let _sharer = (form % 3 == 2).then(|| residual.clone());
         match form {
-            0 => Output::Float(rms_norm(input, weight, options)),
-            1 | 2 => Output::Float(add_rms_norm(input, residual, weight, options).output),
-            3 => Output::of(rms_norm_fp8(input, weight, options).scales()),
-            _ => Output::Float(add_rms_norm_fp8(input, residual, weight, options).1),
+            0 => Written::floats(rms_norm(input, weight, options)),
+            1 | 2 => Written::floats(add_rms_norm(input, residual, weight, options).output),
+            3 => Written::floats(rms_norm_fp8(input, weight, options).scales()),
+            _ => Written::floats(add_rms_norm_fp8(input, residual, weight, options).1),
         }
     };
     let key = Some(Key::new(Kind::Norm, &[width], workload.dtype));
@@ -27,8 +27,8 @@ pub fn norm(width: usize, gemma: bool, workload: &Workload, device: &Device) -> 
 
 pub fn activation(activation: Activation, width: usize, workload: &Workload) -> Parts {
     let call = move |Trial { input, form, .. }: Trial| match form {
-        0 => Output::Float(activation::activate(None, input, activation)),
-        _ => Output::of(silu_and_mul_fp8(input).scales()),
+        0 => Written::floats(activation::activate(None, input, activation)),
+        _ => Written::floats(silu_and_mul_fp8(input).scales()),
     };
     let quantises = activation == Activation::SiluAndMul && workload.has_fp8_inputs(width / 2);
     Parts { key: None, width, forms: 1 + usize::from(quantises), call: Box::new(call) }
@@ -39,7 +39,7 @@ pub fn mla(heads: usize, [left, right]: [usize; 2]) -> Parts {
     let call = move |Trial { input, .. }: Trial| {
         let part =
             |heads: usize, width: usize| unwritten_like([input.dims()[0], heads, width], &input);
-        Output::of(concat_mla_k(part(heads, left), part(1, right)))
+        Written::floats(concat_mla_k(part(heads, left), part(1, right)))
     };
     Parts { key: None, width: 1, forms: 1, call: Box::new(call) }
 }
@@ -51,7 +51,7 @@ pub fn fp8_linear(dims @ [outputs, inputs]: [usize; 2], workload: &Workload) -> 
         layers.resize_with(layers.len().max(copy + 1), || {
             Fp8Linear::unwritten(dims, &input.device())
         });
-        Output::Float(layers[copy].forward_with(input, GemmOptions::default().with_plan(plan)))
+        Written::floats(layers[copy].forward_with(input, GemmOptions::default().with_plan(plan)))
     };
     let key = Some(Key::new(Kind::Gemm, &dims, workload.dtype));
     Parts { key, width: inputs, forms: 1, call: Box::new(call) }

@@ -7,11 +7,13 @@ mod sampling;
 pub use sampling::Logits;
 
 use super::{Workload, workload::Need};
-use crate::{Error, Plan, plan::Key};
+use crate::{Error, Plan, graph::Written, plan::Key};
 use burn::tensor::{DType, Device, Int, Tensor};
+use cubecl::client::Client;
 
 pub struct Rig {
     pub device: Device,
+    pub client: Client,
     /// Absent if the op has no plans to choose from.
     pub key: Option<Key>,
     pub most_rows: usize,
@@ -20,7 +22,7 @@ pub struct Rig {
     pub dtype: DType,
     /// The ways to call it that may each need a kernel. The first is the one that is timed.
     forms: usize,
-    call: Box<dyn FnMut(Trial) -> Output + Send>,
+    call: Box<dyn FnMut(Trial) -> Written + Send>,
 }
 
 /// One call. Its other tensors hold whatever their memory did, which every op takes safely.
@@ -32,22 +34,21 @@ pub struct Trial {
     turn: usize,
 }
 
-/// Something that a call wrote.
-pub enum Output {
-    Float(Tensor<2>),
-    Int(Tensor<1, Int>),
-}
-
 /// What each op says of itself.
 struct Parts {
     key: Option<Key>,
     width: usize,
     forms: usize,
-    call: Box<dyn FnMut(Trial) -> Output + Send>,
+    call: Box<dyn FnMut(Trial) -> Written + Send>,
 }
 
 impl Rig {
-    pub fn new(need: &Need, workload: &Workload, device: &Device) -> Result<Self, Error> {
+    pub fn new(
+        need: &Need,
+        workload: &Workload,
+        device: &Device,
+        client: Client,
+    ) -> Result<Self, Error> {
         let Parts { key, width, forms, call } = match *need {
             Need::Sampler(config) => sampling::sampler(config, workload, device)?,
             Need::Mask { vocab } => sampling::mask(vocab, workload, device)?,
@@ -69,14 +70,14 @@ impl Rig {
             _ => workload.dtype,
         };
         let (device, (_, most_rows)) = (device.clone(), need.most_rows(workload));
-        Ok(Self { device, key, most_rows, width, dtype, forms, call })
+        Ok(Self { device, client, key, most_rows, width, dtype, forms, call })
     }
 
     pub fn unwritten(&self, rows: usize) -> Tensor<2> {
         Tensor::empty([rows, self.width], (&self.device, self.dtype))
     }
 
-    pub fn run(&mut self, input: &Tensor<2>, plan: Plan, turn: usize) -> Output {
+    pub fn run(&mut self, input: &Tensor<2>, plan: Plan, turn: usize) -> Written {
         (self.call)(Trial { input: input.clone(), form: 0, plan, turn })
     }
 
@@ -86,27 +87,10 @@ impl Rig {
             for is_shared in [false, true] {
                 let input = self.unwritten(rows);
                 let _sharer = is_shared.then(|| input.clone());
-                (self.call)(Trial { input, form, plan, turn: 0 }).check()?;
+                (self.call)(Trial { input, form, plan, turn: 0 }).check(&self.client)?;
             }
         }
         Ok(())
-    }
-}
-
-impl Output {
-    fn of<const D: usize>(tensor: Tensor<D>) -> Self {
-        let corner = (0..D).fold(tensor, |tensor, axis| tensor.narrow(axis, 0, 1));
-        Self::Float(corner.reshape([1, 1]))
-    }
-
-    /// Waits for the call. CubeCL reports a kernel that did not compile only to a reader of its result.
-    pub fn check(self) -> Result<(), Error> {
-        match self {
-            Self::Float(values) => values.slice([0..1, 0..1]).try_into_data(),
-            Self::Int(values) => values.narrow(0, 0, 1).try_into_data(),
-        }
-        .map(drop)
-        .map_err(Error::device)
     }
 }
 

@@ -1,9 +1,9 @@
-use super::{Output, Parts, Trial, unwritten_ints};
+use super::{Parts, Trial, Written, unwritten_ints};
 use crate::{
     plan::{Key, Kind},
     *,
 };
-use burn::tensor::{DType, Device, Tensor};
+use burn::tensor::{DType, Device, Tensor, TensorData};
 
 /// Top-p alone, since that reaches every launch: it ranks a peaked row, and searches a flat one.
 const TOP_P: f32 = 0.95;
@@ -36,9 +36,9 @@ pub fn sampler(
         let batch = Batch { logits: input, slots, grammar };
         if describes {
             sampler.log_probabilities(batch.clone());
-            return Output::Float(sampler.probabilities(batch).values);
+            return Written::floats(sampler.probabilities(batch).values);
         }
-        Output::Int(sampler.sample_by(batch, if is_tuned { plan } else { config.plan }).tokens)
+        Written::ints(sampler.sample_by(batch, if is_tuned { plan } else { config.plan }).tokens)
     };
     Ok(Parts { key, width: config.vocab, forms: count, call: Box::new(call) })
 }
@@ -48,7 +48,7 @@ pub fn mask(vocab: usize, workload: &Workload, device: &Device) -> Result<Parts,
     Plan::default().resolve(key, 1, device).map_err(Error::device)?;
     let options = MaskOptions::default().with_top_p(TopP::new(&[TOP_P], device)?);
     let call = move |Trial { input, plan, .. }: Trial| {
-        Output::Float(top_k_top_p(input, &options.clone().with_plan(plan)))
+        Written::floats(top_k_top_p(input, &options.clone().with_plan(plan)))
     };
     Ok(Parts { key: Some(key), width: vocab, forms: 1, call: Box::new(call) })
 }
@@ -63,7 +63,7 @@ pub fn softmax(
     let temperature = Temperature::new(&[1.0], device)?;
     let options = SoftmaxOptions::default().with_f32_output(f32_output);
     let call = move |Trial { input, plan, .. }: Trial| {
-        Output::Float(softmax_with(input, &temperature, options.with_plan(plan)))
+        Written::floats(softmax_with(input, &temperature, options.with_plan(plan)))
     };
     Ok(Parts { key: Some(key), width: vocab, forms: 1, call: Box::new(call) })
 }
@@ -73,7 +73,7 @@ pub struct Logits(Tensor<2>);
 
 impl Logits {
     /// The last of them is flat, and the others have the few peaks of a trained model.
-    const ROWS: usize = 8;
+    pub const ROWS: usize = 8;
     const PEAKS: usize = 16;
 
     pub fn new(vocab: usize, dtype: DType, device: &Device) -> Self {
@@ -81,7 +81,8 @@ impl Logits {
         for row in values.chunks_mut(vocab).take(Self::ROWS - 1) {
             row.iter_mut().step_by(vocab.div_ceil(Self::PEAKS)).for_each(|peak| *peak += 16.0);
         }
-        Self(from_host::floats(values, [Self::ROWS, vocab], device).cast(dtype))
+        let values = TensorData::new(values, [Self::ROWS, vocab]).convert_dtype(dtype);
+        Self(Tensor::from_data(values, (device, dtype)))
     }
 
     /// The `index`th batch of `rows`.

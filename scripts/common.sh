@@ -4,6 +4,19 @@
 # Where CubeCL 0.11 looks for its LLVM on Linux.
 export LLVM_FOLDER=${XDG_DATA_HOME:-$HOME/.local/share}/tracel/tracel-llvm-23.1.0-4
 
+# One feature set throughout, since each other set builds Burn again.
+export FEATURES=${FUSED_OPS_FEATURES:-cuda,rocm,cpu}
+
+# Tools that the scripts install.
+export TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/burn-fused-ops
+
+# Installs these packages into an environment of our own, and puts that on the path.
+python_install() {
+  python3 -m venv "$TOOLS/python"
+  export PATH=$TOOLS/python/bin:$PATH
+  pip install --quiet "$@"
+}
+
 apt_install() {
   if ! command -v apt-get >/dev/null; then
     echo "error: this system has no apt-get; install its equivalent of: $*" >&2

@@ -21,8 +21,7 @@ if [[ $(uname) == Linux ]]; then
   export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/tmp}
 fi
 
-# One feature set throughout, since each other set builds Burn again.
-cargo_test() { cargo test --workspace --all-features --locked "$@"; }
+cargo_test() { cargo test --workspace --features "$FEATURES" --locked "$@"; }
 
 FUSED_OPS_DEVICE=${devices[0]} cargo_test
 cargo_test --test examples -- --ignored

@@ -8,10 +8,15 @@ use std::cell::OnceCell;
 
 const ROTATED_BYTES: usize = 128_000_000;
 const MOST_SETS: usize = 32;
-/// Sets take their rows in turn from this many.
+/// Sets take their rows in turn from this many, or from fewer if they are very wide.
 const DISTINCT_ROWS: usize = 256;
+const DISTINCT_LOGITS: usize = 1 << 26;
 /// The rows of a case that are compared with the reference.
 const CHECKED_ROWS: usize = 4;
+
+/// The largest usual vocabulary, and ten times that, to show how time grows.
+pub const GROWTH_VOCABS: [usize; 2] = [262_144, 2_621_440];
+pub const GROWTH_ROWS: usize = 64;
 
 /// The dtype of the layer cases.
 pub const DTYPE: DType = DType::BF16;
@@ -56,17 +61,17 @@ impl LogitPool {
     }
 
     pub fn sets(&self, rows: usize, dtype: DType, device: &Device) -> Vec<Tensor<2>> {
+        let distinct = DISTINCT_ROWS.min(DISTINCT_LOGITS / self.vocab);
         let pool = self.rows.get_or_init(|| {
-            let values = (0..DISTINCT_ROWS as u64)
-                .flat_map(|seed| self.shape.row(self.vocab, seed))
-                .collect();
+            let values =
+                (0..distinct as u64).flat_map(|seed| self.shape.row(self.vocab, seed)).collect();
             Tensor::from_data(
-                TensorData::new::<f32, _>(values, [DISTINCT_ROWS, self.vocab]),
+                TensorData::new::<f32, _>(values, [distinct, self.vocab]),
                 (device, DType::F32),
             )
         });
         let set = |set: usize| {
-            let picks = (set * rows..).take(rows).map(|row| (row % DISTINCT_ROWS) as i32).collect();
+            let picks = (set * rows..).take(rows).map(|row| (row % distinct) as i32).collect();
             pool.clone()
                 .select(0, Tensor::from_data(TensorData::new(picks, [rows]), device))
                 .cast(dtype)

@@ -1,7 +1,7 @@
 //! The mask works in place, so it is timed behind a copy, less the copy.
 
 use crate::{
-    inputs::{LogitPool, checked_rows},
+    inputs::{GROWTH_ROWS, GROWTH_VOCABS, LogitPool, checked_rows},
     limits::copy,
     recorder::{Case, Recorder},
     timing::graph_time,
@@ -44,6 +44,9 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
                 [128, 256, 512, 1024].map(Plan::with_cube_dim).into(),
             )?;
         }
+    }
+    for pool in GROWTH_VOCABS.map(|vocab| LogitPool::new(Logits::Peaked, vocab)) {
+        time_case(recorder, "mask", &pool, GROWTH_ROWS, BOTH, Vec::new())?;
     }
     Ok(())
 }

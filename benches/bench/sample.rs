@@ -1,5 +1,5 @@
 use crate::{
-    inputs::{LogitPool, checked_rows},
+    inputs::{GROWTH_ROWS, GROWTH_VOCABS, LogitPool, checked_rows},
     recorder::{Case, Recorder},
     timing::{graph_time, wall_time},
 };
@@ -15,6 +15,8 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 const VOCAB: usize = 151_936;
 const HISTORY: usize = 1024;
 const BIASES: usize = 16;
+/// Where `t+k+p` is among the modes.
+const FILTERED: usize = 3;
 /// The host and stock Burn's sort take milliseconds a row, so larger batches are not timed there.
 const MOST_HOST_ROWS: usize = 16;
 
@@ -27,16 +29,18 @@ struct Mode {
 }
 
 pub fn run(recorder: &mut Recorder) -> Result<()> {
-    let modes = modes();
     for pool in [Logits::Peaked, Logits::Flat].map(|shape| LogitPool::new(shape, VOCAB)) {
         for rows in [1, 16, 64, 256] {
-            modes.iter().try_for_each(|mode| time_case(recorder, &pool, rows, mode))?;
+            modes(VOCAB).iter().try_for_each(|mode| time_case(recorder, &pool, rows, mode))?;
         }
+    }
+    for pool in GROWTH_VOCABS.map(|vocab| LogitPool::new(Logits::Peaked, vocab)) {
+        time_case(recorder, &pool, GROWTH_ROWS, &modes(pool.vocab)[FILTERED])?;
     }
     Ok(())
 }
 
-fn modes() -> Vec<Mode> {
+fn modes(vocab: usize) -> Vec<Mode> {
     let rng = &mut StdRng::seed_from_u64(0);
     let mode = |name: &'static str, config: SamplerConfig, request: Request| Mode {
         name,
@@ -44,7 +48,7 @@ fn modes() -> Vec<Mode> {
         request,
         grammar: None,
     };
-    let truncating = SamplerConfig::new(VOCAB, 1);
+    let truncating = SamplerConfig::new(vocab, 1);
     let warm = Request::default().with_temperature(0.8);
     let filtered = warm.clone().with_top_k(50).with_top_p(0.95);
     let busy = filtered
@@ -54,8 +58,8 @@ fn modes() -> Vec<Mode> {
         .with_frequency_penalty(0.1)
         .with_presence_penalty(0.1)
         .with_logit_bias((0..BIASES as u32).map(|token| (token * 999, 1.0)).collect())
-        .with_prompt((0..HISTORY).map(|_| rng.random_range(0..VOCAB as u32)).collect());
-    let grammar = Some((0..VOCAB / 32).map(|_| rng.random()).collect());
+        .with_prompt((0..HISTORY).map(|_| rng.random_range(0..vocab as u32)).collect());
+    let grammar = Some((0..vocab / 32).map(|_| rng.random()).collect());
     vec![
         mode("greedy", truncating.with_truncation(false), Request::greedy()),
         mode("t", truncating.with_truncation(false), warm.clone()),
@@ -101,8 +105,9 @@ fn time_case(recorder: &mut Recorder, pool: &LogitPool, rows: usize, mode: &Mode
         graph_time(device, &sets, |batch| sampler.sample(batch.clone()))
     };
 
-    let mut case = Case::new(name.clone(), time(Plan::default())?, rows * VOCAB * size_of::<f32>());
-    case.time_plans(recorder.swept(Plan::for_sampling([rows, VOCAB], device)), time)?;
+    let mut case =
+        Case::new(name.clone(), time(Plan::default())?, rows * pool.vocab * size_of::<f32>());
+    case.time_plans(recorder.swept(Plan::for_sampling([rows, pool.vocab], device)), time)?;
     let plain = mode.grammar.is_none() && mode.config.logprobs.is_none();
     if recorder.compares() && pool.shape == Logits::Peaked && plain {
         let stock = |batch: &Batch| stock_sample(batch.logits.clone(), &mode.request);

@@ -1,5 +1,5 @@
 use crate::{
-    inputs::{LogitPool, checked_rows},
+    inputs::{GROWTH_ROWS, GROWTH_VOCABS, LogitPool, checked_rows},
     recorder::{Case, Recorder},
     timing::graph_time,
 };
@@ -17,6 +17,9 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
                 time_case(recorder, &pool, dtype, rows)?;
             }
         }
+    }
+    for pool in GROWTH_VOCABS.map(|vocab| LogitPool::new(Logits::Peaked, vocab)) {
+        time_case(recorder, &pool, DType::F32, GROWTH_ROWS)?;
     }
     Ok(())
 }

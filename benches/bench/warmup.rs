@@ -72,7 +72,7 @@ pub fn start(folder: &Path) -> Result<()> {
         .with_softmax(VOCAB, false);
     let (begun, mut sampling_time) = (Instant::now(), 0.0);
     let report = warm_up(&shape.describe(sampling, true), &options, device, |step| {
-        eprintln!("{:.2} s: {}", begun.elapsed().as_secs_f64(), step.op);
+        eprintln!("{:6.2} s: {}", begun.elapsed().as_secs_f64(), step.op);
         if step.op == "rms_norm" {
             sampling_time = micros(begun);
         }

@@ -1,15 +1,12 @@
 use crate::{
     layers::{assert_rows, noise},
+    properties::draw::for_each_draw,
     support::*,
 };
 use burn::tensor::{DType, Device, Int, Tensor};
 use burn_fused_ops::{AttentionOptions, KvCache, KvCacheConfig, Pages, Plan};
 use fused_ops_reference::{attention::attend, fp8, layers::Expected};
-use rand::{
-    RngExt, SeedableRng,
-    rngs::StdRng,
-    seq::{IndexedRandom, SliceRandom},
-};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype(
@@ -152,21 +149,19 @@ fn model_sizes_match_the_reference(device: &Device) {
 }
 
 fn random_shapes_match_the_reference(device: &Device) {
-    let rng = &mut StdRng::seed_from_u64(6);
-    for head_size in [1, 13, 18, 80, 1024] {
-        let mut config = config(
-            *[1, 5, 16, 256].choose(rng).unwrap(),
-            [rng.random_range(1..4), head_size],
-            DType::F32,
-        );
-        config.fp8_scales = rng.random::<bool>().then_some([0.05, 0.1]);
-        let lengths: Vec<i32> =
-            (0..rng.random_range(1..5)).map(|_| rng.random_range(0..200)).collect();
+    for_each_draw(device, |draw| {
+        let head_size = [1, 13, 18, 80, 1024].get(draw.seed as usize).copied();
+        let heads = [draw.size(3), head_size.unwrap_or_else(|| draw.size(300))];
+        let mut config = config(draw.size(256), heads, draw.dtype);
+        config.fp8_scales = draw.rng.random::<bool>().then_some([0.05, 0.1]);
+        let lengths: Vec<i32> = (0..draw.size(4)).map(|_| draw.rng.random_range(0..200)).collect();
         let mut options = AttentionOptions::default();
-        options.window = rng.random::<bool>().then(|| rng.random_range(1..100));
-        options.soft_cap = rng.random::<bool>().then_some(0.05);
-        Case::new(config, rng.random_range(1..10), &lengths, device).check(options, &usual().1);
-    }
+        options.window = draw.rng.random::<bool>().then(|| draw.size(100));
+        options.soft_cap = draw.rng.random::<bool>().then_some(0.05);
+        let mut case = Case::new(config, draw.size(9), &lengths, device);
+        case.queries = draw.view(&read(case.queries.clone()), case.queries.dims());
+        case.check(options, &[draw.plan(Plan::for_attention(device))]);
+    });
 }
 
 /// Page 0, which no sequence has, and the slots after a sequence's end hold NaN.

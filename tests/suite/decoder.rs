@@ -18,7 +18,7 @@ const VOCAB: usize = 320;
 const ROWS: usize = 3;
 const PAGES: usize = 16;
 
-fn model(dtype: DType, fp8: bool, device: &Device) -> Llama {
+pub fn model(dtype: DType, fp8: bool, device: &Device) -> Llama {
     let layer = LayerShape { hidden: 64, inner: 96, heads: 4, kv_heads: 2, head_size: 16 };
     let rope = RopeConfig::new(16, PAGES * PAGE_SIZE);
     let shape = LlamaShape { vocab: VOCAB, layers: 2, layer, epsilon: 1e-5, is_tied: false, rope };
@@ -26,13 +26,13 @@ fn model(dtype: DType, fp8: bool, device: &Device) -> Llama {
     Llama::load(shape, &RandomWeights::new(dtype, fp8, device), device).unwrap()
 }
 
-fn config() -> DecoderConfig {
+pub fn config() -> DecoderConfig {
     let sampler =
         SamplerConfig::new(VOCAB, ROWS).with_history(64).with_logprobs(LogprobSource::Unmodified);
     DecoderConfig::new(sampler, [PAGES, PAGE_SIZE]).with_grammars(true)
 }
 
-fn decoder(model: &Llama, config: DecoderConfig) -> Decoder<Llama> {
+pub fn decoder(model: &Llama, config: DecoderConfig) -> Decoder<Llama> {
     let caches = model.caches(ROWS * PAGES).unwrap();
     Decoder::new(model.clone(), caches, config, &model.embedding.device()).unwrap()
 }
@@ -42,20 +42,20 @@ fn pages(row: usize) -> Vec<u32> {
     (0..PAGES).rev().map(|page| (page * ROWS + row) as u32).collect()
 }
 
-fn start(decoder: &mut Decoder<Llama>, row: usize, prompt: &[u32], request: Request) {
+pub fn start(decoder: &mut Decoder<Llama>, row: usize, prompt: &[u32], request: Request) {
     let ((model, caches), (&last, rest)) = (decoder.parts(), prompt.split_last().unwrap());
     model.prefill(caches, &pages(row), 0, rest);
     let sequence = Sequence::new(last, rest.len(), pages(row));
     decoder.start(row, &sequence.with_request(request.with_prompt(prompt.to_vec()))).unwrap();
 }
 
-fn lively(seed: u64) -> Request {
+pub fn lively(seed: u64) -> Request {
     let request =
         Request::default().with_seed(seed).with_temperature(0.3).with_top_k(40).with_top_p(0.9);
     request.with_repetition_penalty(1.3).with_frequency_penalty(0.2).with_presence_penalty(0.1)
 }
 
-fn tokens(decoder: &mut Decoder<Llama>, row: usize, steps: usize) -> Vec<u32> {
+pub fn tokens(decoder: &mut Decoder<Llama>, row: usize, steps: usize) -> Vec<u32> {
     let step = |_| match decoder.step().unwrap()[row] {
         Next::Token(token) => token,
         other => panic!("{other:?}"),

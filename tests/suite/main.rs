@@ -7,10 +7,12 @@ mod decoder;
 mod fp8;
 mod layers;
 mod mask;
+mod properties;
 mod real_logits;
 mod sampler;
 mod softmax;
 mod support;
+mod threads;
 mod warmup;
 
 use support::Suite;
@@ -26,6 +28,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     fp8::register(&mut suite);
     attention::register(&mut suite);
     decoder::register(&mut suite);
+    properties::register(&mut suite);
+    threads::register(&mut suite);
     warmup::register(&mut suite);
     Ok(suite.run())
 }

@@ -41,7 +41,7 @@ pub fn options(settings: &[(i32, f32)], device: &Device) -> MaskOptions {
         .with_top_p(TopP::new(&top_p, device).unwrap())
 }
 
-fn assert_masked(got: &[f32], row: &[f32], (top_k, top_p): (i32, f32), context: &str) {
+pub fn assert_masked(got: &[f32], row: &[f32], (top_k, top_p): (i32, f32), context: &str) {
     let selection = Selection::new(row, Filters { top_k, top_p, ..Filters::OFF }).unwrap();
     let kept = kept(got);
     assert!(

@@ -5,7 +5,6 @@ use fused_ops_reference::{
     bounds::{self, Format},
     sampling as reference,
 };
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 const TEMPERATURES: [f32; 5] = [0.7, 0.01, 100.0, 0.0, 1.0];
 
@@ -14,7 +13,6 @@ pub fn register(suite: &mut Suite) {
     suite.for_each_dtype("softmax::special_values", special_values);
     tests!(suite, Needs::Nothing;
         every_plan_matches_the_reference,
-        random_shapes_match_the_reference,
         extreme_temperatures_are_safe,
         a_bad_temperature_on_the_device_spoils_its_row_alone,
         agrees_with_burn_on_grammar_masked_rows,
@@ -79,20 +77,6 @@ fn every_plan_matches_the_reference(device: &Device) {
     let rows = assorted_rows(7, 40_001, DType::F32, 4);
     for plan in Plan::for_softmax([7, 40_001], device).into_iter().chain([odd_plan(device)]) {
         check(device, &rows, 7, DType::F32, SoftmaxOptions::default().with_plan(plan));
-    }
-}
-
-fn random_shapes_match_the_reference(device: &Device) {
-    let rng = &mut StdRng::seed_from_u64(5);
-    for seed in 0..12 {
-        let (batch, vocab) = (rng.random_range(1..20), rng.random_range(1..3000));
-        check(
-            device,
-            &assorted_rows(batch, vocab, DType::F32, seed),
-            batch,
-            DType::F32,
-            SoftmaxOptions::default(),
-        );
     }
 }
 

@@ -115,6 +115,12 @@ pub fn bits(rows: &[Vec<f32>]) -> Vec<u32> {
     rows.iter().flatten().map(|value| value.to_bits()).collect()
 }
 
+/// Equal, or NaN on both sides.
+pub fn same(got: &[f32], want: &[f32]) -> bool {
+    let is_same = |(got, want): (&f32, &f32)| got == want || got.is_nan() && want.is_nan();
+    got.len() == want.len() && got.iter().zip(want).all(is_same)
+}
+
 /// The ids above -inf.
 pub fn kept(row: &[f32]) -> Vec<u32> {
     (0..row.len() as u32).filter(|&token| row[token as usize] > -INF).collect()

@@ -5,6 +5,15 @@ use burn::{
 };
 
 /// An activation, for [`activate_into`].
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let workload = Workload::new(DType::F32, 1, 1).with_activation(Activation::GeluQuick, 3072);
+/// warm_up(&workload, &WarmUpOptions::default(), &device, |_| {})?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activation {
@@ -68,12 +77,28 @@ pub fn silu_and_mul<const D: usize>(input: Tensor<D>) -> Tensor<D> {
 }
 
 /// As [`silu_and_mul`], with GELU by the error function.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let gate_up = Tensor::<1>::from_floats([100.0, 2.0], &device);
+/// assert_eq!(gelu_and_mul(gate_up).into_scalar::<f32>(), 200.0);
+/// ```
 #[track_caller]
 pub fn gelu_and_mul<const D: usize>(input: Tensor<D>) -> Tensor<D> {
     activate(None, input, Activation::GeluAndMul)
 }
 
 /// As [`silu_and_mul`], with GELU by its tanh approximation.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let gate_up = Tensor::<1>::from_floats([100.0, 2.0], &device);
+/// assert_eq!(gelu_tanh_and_mul(gate_up).into_scalar::<f32>(), 200.0);
+/// ```
 #[track_caller]
 pub fn gelu_tanh_and_mul<const D: usize>(input: Tensor<D>) -> Tensor<D> {
     activate(None, input, Activation::GeluTanhAndMul)
@@ -83,6 +108,13 @@ pub fn gelu_tanh_and_mul<const D: usize>(input: Tensor<D>) -> Tensor<D> {
 ///
 /// # Panics
 /// If `input` is not f32, f16 or bf16.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// assert_eq!(gelu_quick(Tensor::<1>::from_floats([100.0], &device)).into_scalar::<f32>(), 100.0);
+/// ```
 #[track_caller]
 pub fn gelu_quick<const D: usize>(input: Tensor<D>) -> Tensor<D> {
     activate(None, input, Activation::GeluQuick)

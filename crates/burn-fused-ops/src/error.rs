@@ -1,7 +1,14 @@
 use burn::tensor::{DType, Device};
-use std::fmt::Display;
+use std::{fmt::Display, ops::RangeInclusive};
 
 /// Why outside input was refused. The call that returns it has changed nothing.
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let error = Request::default().with_top_p(-1.0).validate().unwrap_err();
+/// assert!(matches!(error, Error::InvalidSetting { name: "top_p", .. }));
+/// assert_eq!(error.to_string(), "invalid top_p: wanted 0 or more, found -1");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -44,6 +51,16 @@ pub(crate) fn require(
         return Ok(());
     }
     Err(Error::InvalidSetting { name, wanted: wanted.to_string(), found: found.to_string() })
+}
+
+/// Returns `found`, if it is in `range`.
+pub(crate) fn within(
+    name: &'static str,
+    found: usize,
+    range: RangeInclusive<usize>,
+) -> Result<usize, Error> {
+    let wanted = format_args!("{} to {}", range.start(), range.end());
+    require(range.contains(&found), name, wanted, found).map(|()| found)
 }
 
 pub(crate) fn require_temperature(temperature: f32) -> Result<(), Error> {

@@ -13,6 +13,16 @@ use burn::{
 pub(crate) const MASK: Op = Op("top_k_top_p");
 
 /// The filters of [`top_k_top_p`]. Each has a value for every row, or one for all.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let options = MaskOptions::default().with_top_p(TopP::new(&[0.5], &device)?);
+/// let masked = top_k_top_p(Tensor::<1>::from_floats([0.0, 9.0], &device), &options);
+/// assert_eq!(masked.try_into_vec_as::<f32>()?, [f32::NEG_INFINITY, 9.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct MaskOptions {

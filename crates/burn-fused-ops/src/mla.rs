@@ -29,6 +29,14 @@ pub fn concat_mla_k<const D: usize>(nope: Tensor<D>, rope: Tensor<D>) -> Tensor<
 ///
 /// # Panics
 /// If the shapes, dtypes or devices do not agree.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let (nope, rope) = (Tensor::<3>::zeros([2, 16, 512], &device), Tensor::ones([2, 16, 64], &device));
+/// assert_eq!(concat_mla_absorb_q(nope, rope).dims(), [2, 16, 576]);
+/// ```
 #[track_caller]
 pub fn concat_mla_absorb_q<const D: usize>(nope: Tensor<D>, rope: Tensor<D>) -> Tensor<D> {
     concat(Op("concat_mla_absorb_q"), nope, rope, false)

@@ -35,6 +35,14 @@ pub struct RmsNorm {
 }
 
 /// Makes an [`RmsNorm`], as [`burn::nn::RmsNormConfig`] does.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::{nn::*, *};
+/// # let device = Device::flex();
+/// let norm = RmsNormConfig::new(64).with_gemma(true).init(&device);
+/// assert_eq!(norm.gamma.val().sum().into_scalar::<f32>(), 0.0);
+/// ```
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct RmsNormConfig {

@@ -65,6 +65,15 @@ impl From<f32> for NormOptions {
 }
 
 /// What [`add_rms_norm`] gives.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let ones = Tensor::<2>::ones([1, 8], &device);
+/// let Normed { output, residual, .. } = add_rms_norm(ones.clone(), ones, Tensor::ones([8], &device), 0.0);
+/// assert_eq!([output, residual].map(|row| row.mean().into_scalar::<f32>()), [1.0, 2.0]);
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Normed<const D: usize> {
@@ -103,6 +112,15 @@ pub fn rms_norm<const D: usize>(
 ///
 /// # Panics
 /// As [`rms_norm`] does, and if `output` differs from `input` in shape, dtype or device.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let (buffer, input) = (Tensor::<2>::empty([3, 8], &device), Tensor::full([3, 8], 4.0, &device));
+/// let buffer = rms_norm_into(buffer, input, Tensor::ones([8], &device), 0.0);
+/// assert_eq!(buffer.mean().into_scalar::<f32>(), 1.0);
+/// ```
 #[track_caller]
 pub fn rms_norm_into<const D: usize>(
     output: Tensor<D>,
@@ -142,6 +160,15 @@ pub fn add_rms_norm<const D: usize>(
 ///
 /// # Panics
 /// As those two do.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let [buffer, input, residual] = [(); 3].map(|()| Tensor::<2>::ones([3, 8], &device));
+/// let normed = add_rms_norm_into(buffer, input, residual, Tensor::ones([8], &device), 0.0);
+/// assert_eq!(normed.residual.mean().into_scalar::<f32>(), 2.0);
+/// ```
 #[track_caller]
 pub fn add_rms_norm_into<const D: usize>(
     output: Tensor<D>,

@@ -12,6 +12,11 @@ use burn::{
 pub(crate) const SOFTMAX: Op = Op("softmax");
 
 /// The options of [`softmax_with`].
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// assert!(SoftmaxOptions::default().with_f32_output(true).f32_output);
+/// ```
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct SoftmaxOptions {

@@ -7,6 +7,13 @@ use burn::{
 const UPLOAD: Op = Op("upload");
 
 /// The most values that [`upload`] carries.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// assert_eq!(upload(&[0; MAX_UPLOAD], &device).dims(), [256]);
+/// ```
 pub const MAX_UPLOAD: usize = fused_ops_kernels::upload::MAX_UPLOAD;
 
 /// An i32 tensor of a few values, such as a step's positions or slots.
@@ -34,6 +41,15 @@ pub fn upload(values: &[i32], device: &Device) -> Tensor<1, Int> {
 ///
 /// # Panics
 /// As [`upload`] does, and if `target` is not i32 or has another length.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let positions = upload_into(upload(&[7, 0], &device), &[8, 1]);
+/// assert_eq!(positions.try_into_vec_as::<i32>()?, [8, 1]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[track_caller]
 pub fn upload_into(target: Tensor<1, Int>, values: &[i32]) -> Tensor<1, Int> {
     check_len(values);

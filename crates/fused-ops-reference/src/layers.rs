@@ -21,7 +21,11 @@ impl Expected {
     pub fn admits(&self, got: f32, format: Format) -> bool {
         let close = (f64::from(got) - self.value).abs()
             <= self.slack + format.rounding(self.value.abs() + self.slack);
-        if self.value.is_nan() { got.is_nan() } else { close }
+        if self.value.is_finite() {
+            close
+        } else {
+            f64::from(got) == self.value || got.is_nan() && self.value.is_nan()
+        }
     }
 }
 

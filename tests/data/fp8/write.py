@@ -17,11 +17,7 @@ MODULES = {
 
 
 def spread(scales: torch.Tensor, rows: int) -> torch.Tensor:
-    return (
-        scales.double()
-        .repeat_interleave(BLOCK, 0)
-        .repeat_interleave(BLOCK, 1)[:rows, :INPUTS]
-    )
+    return scales.double().repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)[:rows, :INPUTS]
 
 
 def main() -> None:
@@ -30,9 +26,7 @@ def main() -> None:
     shards: dict[int, dict[str, torch.Tensor]] = {1: {}, 2: {}}
     columns = []
     for name, (rows, dtype, shard) in MODULES.items():
-        weight = (
-            (torch.randn(rows, INPUTS) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
-        )
+        weight = (torch.randn(rows, INPUTS) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
         scales = (torch.rand(-(-rows // BLOCK), -(-INPUTS // BLOCK)) / 50).to(dtype)
         bias = torch.zeros(rows, dtype=torch.bfloat16)
         shards[shard][f"{name}.weight"] = weight
@@ -45,9 +39,7 @@ def main() -> None:
     files = {shard: f"model-0000{shard}-of-00002.safetensors" for shard in shards}
     for shard, tensors in shards.items():
         save_file(tensors, folder / files[shard], {"format": "pt"})
-    places = {
-        name: files[shard] for shard, tensors in shards.items() for name in tensors
-    }
+    places = {name: files[shard] for shard, tensors in shards.items() for name in tensors}
     (folder / "model.safetensors.index.json").write_text(
         json.dumps({"weight_map": places}, indent=2) + "\n"
     )

@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::{properties::draw::for_each_draw, support::*};
 use burn::tensor::{DType, Device, Tensor};
 use burn_fused_ops::{Fp8Activations, GemmOptions, Plan, nn::Fp8Linear};
 use fused_ops_reference::{
@@ -7,7 +7,6 @@ use fused_ops_reference::{
     inputs::noise,
 };
 use fused_ops_workspace::gemm::*;
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype(
@@ -71,22 +70,21 @@ impl Product {
     }
 }
 
-/// Checks the best `plans`.
-fn check(shape: [usize; 3], values: Values, dtype: DType, plans: usize, device: &Device) {
+fn check(shape: [usize; 3], values: Values, dtype: DType, device: &Device) {
     let (operands, bias) = (operands(shape, values), noise(shape[1], 1.0, 3));
     let bias = (shape[0] % 4 != 3).then_some(&bias[..]);
     let cells = Cells::new(operands.each_ref(), bias, (1 << 25) / shape[2]);
     let product = Product::new(&operands, bias, device);
-    for &plan in product.plans.iter().take(plans) {
+    for &plan in &product.plans {
         let outcome = cells.check(product.run(plan, dtype), precision_of(plan));
         outcome.unwrap_or_else(|fault| panic!("{shape:?} {dtype:?}, {plan}: {fault}"));
     }
 }
 
 fn every_plan_matches_the_reference(device: &Device, dtype: DType) {
-    check([1, 128, 512], Values::Normal, dtype, usize::MAX, device);
-    check([3, 130, 576], Values::AnyCode, dtype, usize::MAX, device);
-    check([70, 201, 300], Values::Normal, dtype, usize::MAX, device);
+    check([1, 128, 512], Values::Normal, dtype, device);
+    check([3, 130, 576], Values::AnyCode, dtype, device);
+    check([70, 201, 300], Values::Normal, dtype, device);
 }
 
 /// The reference's values, for operands whose sums need no rounding.
@@ -144,11 +142,18 @@ fn the_worked_examples_hold(device: &Device) {
 }
 
 fn random_shapes_match_the_reference(device: &Device) {
-    let rng = &mut StdRng::seed_from_u64(1);
-    for values in [Values::Normal, Values::AnyCode].repeat(6) {
-        let shape = [8.0, 9.0, 11.0].map(|bits| 2f32.powf(rng.random_range(0.0..bits)) as usize);
-        check(shape, values, DType::F32, 3, device);
-    }
+    for_each_draw(device, |draw| {
+        for values in [Values::Normal, Values::AnyCode] {
+            let shape = [256, 512, 2048].map(|most| draw.size(most));
+            let (operands, bias) = (operands(shape, values), noise(shape[1], 1.0, draw.seed));
+            let product = Product::new(&operands, Some(&bias), device);
+            let cells = Cells::new(operands.each_ref(), Some(&bias), usize::MAX);
+            for plan in [product.plans[0], draw.plan(product.plans.clone())] {
+                let outcome = cells.check(product.run(plan, draw.dtype), precision_of(plan));
+                outcome.unwrap_or_else(|fault| panic!("{}, {plan}: {fault}", draw.context()));
+            }
+        }
+    });
 }
 
 fn any_size_may_be_zero(device: &Device) {
@@ -180,7 +185,7 @@ fn every_plan_holds_at_model_sizes(device: &Device) {
     for [outputs, inputs] in [[128, 512], [1536, 7168], [7168, 2048], [14_080, 16_384]] {
         for tokens in [1, 3, 5, 127, 128, 512, 1024, 4096] {
             let shape = [tokens, outputs, inputs];
-            check(shape, Values::Normal, DType::BF16, usize::MAX, device);
+            check(shape, Values::Normal, DType::BF16, device);
 
             let operands = operands(shape, Values::Exact);
             let product = Product::new(&operands, None, device);

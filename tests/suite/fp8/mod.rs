@@ -1,7 +1,7 @@
 mod checkpoint;
 mod gemm;
 mod linear;
-mod quantize;
+pub mod quantize;
 
 use crate::support::Suite;
 

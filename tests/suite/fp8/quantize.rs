@@ -8,14 +8,12 @@ use fused_ops_reference::{
     gemm::{BLOCK, quantization_fault},
     layers::{self as reference, Expected},
 };
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype("fp8::quantize::matches_the_reference", matches_the_reference);
     tests!(suite, Needs::Nothing;
         a_group_of_zeros_has_a_finite_scale,
         casts_round_once_and_ignore_what_is_not_finite,
-        random_shapes_match_the_reference,
         views_and_cube_dimensions_match_the_reference,
         zero_and_70001_rows_work,
         the_residual_is_written_in_place,
@@ -24,7 +22,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 #[track_caller]
-fn assert_quantized<const D: usize>(
+pub fn assert_quantized<const D: usize>(
     got: Fp8Activations<D>,
     want: impl IntoIterator<Item = Vec<Expected>>,
     context: &str,
@@ -99,14 +97,6 @@ fn casts_round_once_and_ignore_what_is_not_finite(device: &Device) {
 
     let rows = [vec![f32::MAX, -1e37, INF], vec![1e-30, -1e-20, 0.0], vec![INF, NAN, -INF]];
     assert_quantized(quantize_fp8(f32s(&rows, device)), rows.iter().map(exactly), "extremes");
-}
-
-fn random_shapes_match_the_reference(device: &Device) {
-    let rng = &mut StdRng::seed_from_u64(1);
-    for seed in 0..5 {
-        let shape = [rng.random_range(1..4), rng.random_range(1..12), rng.random_range(1..700)];
-        check(noise(shape, DType::F32, seed, device), NormOptions::new(rng.random()));
-    }
 }
 
 fn views_and_cube_dimensions_match_the_reference(device: &Device) {

@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-fn through_fp8(value: f32, scale: f32) -> f32 {
+pub fn through_fp8(value: f32, scale: f32) -> f32 {
     fp8::decode(fp8::encode((value / scale).into())) as f32 * scale
 }
 

@@ -1,6 +1,6 @@
-mod activation;
+pub mod activation;
 mod autodiff;
-mod kv;
+pub mod kv;
 mod memory;
 mod mla;
 mod norm;

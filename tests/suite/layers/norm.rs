@@ -2,13 +2,11 @@ use super::*;
 use burn::{module::Module, tensor::s};
 use burn_fused_ops::{NormOptions, Plan, add_rms_norm, nn, rms_norm};
 use fused_ops_reference::layers as reference;
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype("layers::norm::matches_the_reference", matches_the_reference);
     tests!(suite, Needs::Nothing;
         every_plan_matches_the_reference,
-        random_shapes_match_the_reference,
         views_match_the_reference,
         zero_and_70001_rows_work,
         the_module_loads_burns_records,
@@ -61,19 +59,6 @@ fn every_plan_matches_the_reference(device: &Device) {
         for plan in Plan::for_norm(shape, device).into_iter().chain([odd_plan(device)]) {
             check_shape(shape, DType::F32, NormOptions::new(1e-5).with_plan(plan), device);
         }
-    }
-}
-
-fn random_shapes_match_the_reference(device: &Device) {
-    let rng = &mut StdRng::seed_from_u64(1);
-    for _ in 0..6 {
-        let shape = [rng.random_range(1..400), rng.random_range(1..700)];
-        check_shape(
-            shape,
-            DType::F32,
-            NormOptions::new(rng.random()).with_gemma(rng.random()),
-            device,
-        );
     }
 }
 

@@ -27,7 +27,7 @@ pub fn sampler_with(config: SamplerConfig, requests: &[Request], device: &Device
 }
 
 /// Eleven requests that between them take every path after the penalties.
-fn assorted_requests() -> Vec<Request> {
+pub fn assorted_requests() -> Vec<Request> {
     let settings = [
         (0.8, 0.0, 50, 0.95),
         (1.0, 0.0, 0, 0.9),
@@ -91,7 +91,7 @@ fn grammar_tensor(words: &[Vec<u32>], device: &Device) -> Tensor<2, Int> {
 }
 
 /// The reference's view of a row.
-fn reference(
+pub fn reference(
     logits: &[f32],
     request: &Request,
     history: &History,
@@ -113,7 +113,7 @@ fn reference(
 
 /// Checks a row of log-probabilities, and returns the reference's for the same kept set.
 #[track_caller]
-fn assert_distribution(logprobs: &[f32], selection: &Selection, context: &str) -> Vec<f64> {
+pub fn assert_distribution(logprobs: &[f32], selection: &Selection, context: &str) -> Vec<f64> {
     let kept = kept(logprobs);
     assert!(
         selection.accepts(&kept),

@@ -26,6 +26,15 @@ const ATTEND: Op = Op("attend");
 
 /// Where each sequence's tokens are in a [`KvCache`]. Token `t` is at offset `t % page_size` of the
 /// page `table[sequence][t / page_size]`.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// // With 16 slots a page, one sequence fills page 7 and starts page 2, and another is in page 4.
+/// let pages = Pages::new(Tensor::from_ints([[7, 2], [4, -1]], &device), upload(&[17, 3], &device));
+/// assert_eq!(pages.table.dims(), [2, 2]);
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Pages {
@@ -43,6 +52,12 @@ impl Pages {
 }
 
 /// The options of [`KvCache::attend`].
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let gemma2 = AttentionOptions::default().with_window(4096).with_soft_cap(50.0);
+/// assert_eq!(gemma2.scale, None);
+/// ```
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct AttentionOptions {

@@ -3,7 +3,7 @@
 use crate::{KvCache, Pages, Request, SamplerConfig, setters::setters};
 use burn::tensor::{Int, Tensor};
 
-/// A model that a [`Decoder`](super::Decoder) can run.
+/// A model that a [`Decoder`](super::Decoder) can run. That type has an example.
 pub trait DecodeModel {
     /// Takes one token of each row, writes its keys and values to `caches`, and returns the
     /// `[rows, vocab]` logits that follow.
@@ -13,8 +13,8 @@ pub trait DecodeModel {
     fn decode(&self, step: &DecodeStep, caches: &mut [KvCache]) -> Tensor<2>;
 }
 
-/// The inputs of a step, in i32 on the device. An idle row has the token 0, the position 0, the slot
-/// -1 and the length 0.
+/// What a [`Decoder`](super::Decoder) gives its model, in i32 on the device. An idle row has the token
+/// 0, the position 0, the slot -1 and the length 0.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct DecodeStep {
@@ -29,6 +29,13 @@ pub struct DecodeStep {
 }
 
 /// The capacities of a [`Decoder`](super::Decoder).
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// // 64 sequences at once, each of up to 512 pages of 16 tokens.
+/// let config = DecoderConfig::new(SamplerConfig::new(128_256, 64), [512, 16]).with_grammars(true);
+/// assert_eq!(config.max_pages * config.page_size, 8192);
+/// ```
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct DecoderConfig {
@@ -54,6 +61,13 @@ impl DecoderConfig {
 }
 
 /// A sequence that is ready to decode: the caches hold its tokens before `position`.
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let prompt = [1, 50, 7];
+/// let sequence = Sequence::new(prompt[2], 2, vec![9]).with_request(Request::default().with_seed(3));
+/// assert_eq!(sequence.position, prompt.len() - 1);
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Sequence {
@@ -76,7 +90,7 @@ impl Sequence {
     setters!(with_request: request = Request);
 }
 
-/// What a step did with a row.
+/// What [`Decoder::step`](super::Decoder::step) did with a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Next {

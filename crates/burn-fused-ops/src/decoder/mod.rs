@@ -8,7 +8,7 @@ pub use config::{DecodeModel, DecodeStep, DecoderConfig, Next, Sequence};
 use crate::{
     Error, History, KvCache, Logprobs,
     check::Op,
-    error::require,
+    error::{require, within},
     graph::{Graph, Written},
     plan::client,
     state::State,
@@ -92,12 +92,9 @@ impl<M: DecodeModel> Decoder<M> {
     ) -> Result<Self, Error> {
         let DecoderConfig { sampler, max_pages, page_size, .. } = config;
         sampler.validate()?;
-        let within = |name: &'static str, found: usize, most: usize| {
-            require((1..=most).contains(&found), name, format_args!("1 to {most}"), found)
-        };
-        within("max_pages", max_pages, MAX_WORDS / sampler.slots)?;
-        within("page_size", page_size, (i32::MAX as usize - 1) / max_pages)?;
-        within("slots", sampler.slots, MAX_WORDS / sampler.vocab.div_ceil(32))?;
+        within("max_pages", max_pages, 1..=MAX_WORDS / sampler.slots)?;
+        within("page_size", page_size, 1..=(i32::MAX as usize - 1) / max_pages)?;
+        within("slots", sampler.slots, 1..=MAX_WORDS / sampler.vocab.div_ceil(32))?;
         let mut decoder = Self {
             graph: None,
             captured: Vec::new(),

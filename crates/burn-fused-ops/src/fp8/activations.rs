@@ -88,6 +88,15 @@ impl<const D: usize> Fp8Activations<D> {
 /// # Panics
 /// If `input` is not f32, f16 or bf16, has more than 2^24 rows or 2^20 columns, or is tracked by
 /// autodiff.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let (codes, scales) = quantize_fp8(Tensor::<2>::ones([3, 576], &device)).to_codes()?;
+/// assert_eq!((codes.len(), scales.len()), (3 * 576, 3 * 5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[track_caller]
 pub fn quantize_fp8<const D: usize>(input: Tensor<D>) -> Fp8Activations<D> {
     let result = Pending::new(QUANTIZE, &input, input.dims());

@@ -53,6 +53,16 @@ struct Part {
 }
 
 /// The options of [`Fp8Linear::forward_with`].
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::{nn::*, *};
+/// # let device = Device::flex();
+/// let layer = Fp8Linear::quantize(&burn::nn::LinearConfig::new(8, 4).init(&device))?;
+/// let options = GemmOptions::default().with_dtype(DType::BF16);
+/// assert_eq!(layer.forward_with(Tensor::<2>::ones([1, 8], &device), options).dtype(), DType::BF16);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct GemmOptions {

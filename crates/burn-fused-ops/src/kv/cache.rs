@@ -16,6 +16,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const CACHE: Op = Op("KvCache");
 
 /// The size and the format of a [`KvCache`].
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let config = KvCacheConfig::new([64, 16], [8, 128], DType::BF16).with_fp8(0.1, 0.1);
+/// assert_eq!(KvCache::new(config, &device)?.config().pages, 64);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct KvCacheConfig {

@@ -11,6 +11,14 @@ use burn::tensor::{Device, Int, Tensor};
 const DOWNCAST: Op = Op("downcast_fp8");
 
 /// Rows of FP8 e4m3fn bytes on a device, which Burn has no dtype for. It is always written in place.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// assert_eq!(Fp8Buffer::zeros([2, 3], &device)?.to_bytes()?, [0; 6]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Fp8Buffer {
     shape: [usize; 2],
@@ -49,6 +57,13 @@ impl Fp8Buffer {
 }
 
 /// The settings of [`downcast_fp8`].
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let odd_rows = Downcast::new(0.5, 0.25)?.with_mult(2).with_offset(1);
+/// assert_eq!(3 * odd_rows.mult + odd_rows.offset, 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Downcast {

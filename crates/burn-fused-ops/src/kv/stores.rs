@@ -1,7 +1,7 @@
 use crate::{
     Error, FusedOps,
     check::Op,
-    error::{require, require_addressable},
+    error::{require, require_addressable, within},
     ops::{Placement, StoreLayout},
     per_row::to_i32,
     state::State,
@@ -71,13 +71,7 @@ pub(super) fn require_elements(
     const MOST: usize = 1 << 40;
     let mut elements = 1;
     for &(name, len) in dims {
-        require(
-            (1..=MOST / elements).contains(&len),
-            name,
-            format_args!("1 to {}", MOST / elements),
-            len,
-        )?;
-        elements *= len;
+        elements *= within(name, len, 1..=MOST / elements)?;
     }
     require_addressable(elements, device).map(|()| elements)
 }

@@ -24,6 +24,17 @@ pub use filter::Filter;
 
 /// The fused ops on a backend's primitives. Call the tensor functions instead, which check what
 /// these methods assume, and pass them no empty tensor. Later releases add methods, so do not implement this trait.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let logits = Tensor::<1>::from_floats([1.0, 2.0], &device).into_dispatch();
+/// let filter = Filter::TopK(upload(&[1], &device).into_dispatch());
+/// let masked = burn::backend::Dispatch::top_k_top_p(logits, filter, Plan::default());
+/// assert_eq!(Tensor::<1>::from_dispatch(masked).try_into_vec_as::<f32>()?, [f32::NEG_INFINITY, 2.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[backend_extension(
     Cube: cfg(feature = "kernels"),
     Flex: cfg(feature = "flex"),

@@ -40,6 +40,17 @@ pub struct Rope {
 }
 
 /// How a packed projection splits into heads: the queries, then the keys, then the values.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::{nn::*, *};
+/// # let device = Device::flex();
+/// let weight = Tensor::<1>::ones([64], &device);
+/// let heads = PackedQkv::new(8, 2).with_norms(weight.clone(), weight, 1e-6);
+/// let (rope, qkv) = (RopeConfig::new(64, 16).init(&device)?, Tensor::<2>::ones([1, 12 * 64], &device));
+/// assert_eq!(rope.forward_packed(qkv, &heads, upload(&[3], &device)).dims(), [1, 768]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PackedQkv {

@@ -2,7 +2,7 @@
 
 use super::Rope;
 use crate::{
-    error::{Error, require},
+    error::{Error, require, within},
     from_host::floats,
     setters::setters,
 };
@@ -38,6 +38,16 @@ pub struct RopeConfig {
 }
 
 /// A checkpoint's `rope_scaling`, as Hugging Face transformers applies it.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::{nn::*, *};
+/// # let device = Device::flex();
+/// let table = |scaling| RopeConfig::new(2, 5).with_scaling(scaling).init(&device).map(|rope| rope.table());
+/// let (plain, stretched) = (table(RopeScaling::None)?, table(RopeScaling::Linear(4.0))?);
+/// assert_eq!(stretched.narrow(0, 4, 1).into_data(), plain.narrow(0, 1, 1).into_data());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub enum RopeScaling {
@@ -62,6 +72,16 @@ pub enum RopeScaling {
 }
 
 /// The settings of [`RopeScaling::Yarn`].
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::{nn::*, *};
+/// # let device = Device::flex();
+/// let yarn = Yarn::new(4.0, 256).with_attention_factor(1.0);
+/// let rope = RopeConfig::new(64, 1024).with_scaling(RopeScaling::Yarn(yarn)).init(&device)?;
+/// assert_eq!(rope.table().dims(), [1024, 64]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Yarn {
@@ -177,13 +197,7 @@ impl RopeConfig {
             "an even number above 0",
             rotary_dim,
         )?;
-        let most = MAX_TABLE / rotary_dim;
-        require(
-            (1..=most).contains(&max_positions),
-            "max_positions",
-            format_args!("1 to {most}"),
-            max_positions,
-        )?;
+        within("max_positions", max_positions, 1..=MAX_TABLE / rotary_dim)?;
         let above = |name: &'static str, found: f64, least: f64| {
             require(
                 found.is_finite() && found > least,

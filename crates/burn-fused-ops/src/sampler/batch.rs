@@ -32,6 +32,17 @@ pub struct Batch {
 }
 
 /// A step's results, on the device.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let logits = Tensor::<2>::from_floats([[0.0, 99.0], [0.0, f32::NAN]], &device);
+/// let sampled = Sampler::new(SamplerConfig::new(2, 2), &device)?.sample(logits);
+/// assert_eq!(sampled.tokens.try_into_vec_as::<i32>()?, [1, 0]);
+/// assert_eq!(sampled.flagged.try_into_vec_as::<i32>()?, [0, 1]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Sampled {
@@ -45,6 +56,16 @@ pub struct Sampled {
 }
 
 /// A step's f32 logprobs. They mean nothing in a flagged or padding row.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let config = SamplerConfig::new(3, 1).with_logprobs(LogprobSource::Final).with_top_n(2);
+/// let sampled = Sampler::new(config, &device)?.sample(Tensor::<2>::from_floats([[2.0, 1.0, 3.0]], &device));
+/// assert_eq!(sampled.logprobs.unwrap().top_tokens.try_into_vec_as::<i32>()?, [2, 0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Logprobs {
@@ -57,6 +78,16 @@ pub struct Logprobs {
 }
 
 /// The distributions that the next step would draw from.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let mut sampler = Sampler::new(SamplerConfig::new(2, 1), &device)?;
+/// let distribution = sampler.probabilities(Tensor::<2>::zeros([1, 2], &device));
+/// assert_eq!(distribution.values.try_into_vec_as::<f32>()?, [0.5, 0.5]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Distribution {

@@ -1,6 +1,6 @@
 use crate::{
     Plan,
-    error::{Error, require},
+    error::{Error, require, within},
     plan::{Key, Kind},
     setters::setters,
 };
@@ -52,6 +52,12 @@ pub struct SamplerConfig {
 }
 
 /// The distribution that logprobs describe.
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let config = SamplerConfig::new(32_000, 1).with_logprobs(LogprobSource::default());
+/// assert_eq!(config.logprobs, Some(LogprobSource::Unmodified));
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LogprobSource {
@@ -89,14 +95,11 @@ impl SamplerConfig {
     );
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        let within = |name: &'static str, found: usize, least: usize, most: usize| {
-            require((least..=most).contains(&found), name, format_args!("{least} to {most}"), found)
-        };
-        within("vocab", self.vocab, 1, MAX_VOCAB)?;
-        within("history", self.history, 0, MAX_ENTRIES)?;
-        within("bias_entries", self.bias_entries, 0, MAX_ENTRIES)?;
-        within("slots", self.slots, 1, MAX_STATE_WORDS / self.layout().slot_words())?;
-        within("top_n", self.top_n, 0, MAX_TOP_N)?;
+        within("vocab", self.vocab, 1..=MAX_VOCAB)?;
+        within("history", self.history, 0..=MAX_ENTRIES)?;
+        within("bias_entries", self.bias_entries, 0..=MAX_ENTRIES)?;
+        within("slots", self.slots, 1..=MAX_STATE_WORDS / self.layout().slot_words())?;
+        within("top_n", self.top_n, 0..=MAX_TOP_N)?;
         require(
             self.top_n == 0 || self.logprobs.is_some(),
             "top_n",

@@ -26,6 +26,12 @@ use std::{collections::HashSet, path::PathBuf, time::Instant};
 use timing::Race;
 
 /// The options of [`warm_up`].
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// let shipped = WarmUpOptions::default().with_tuning(Tuning::CacheOnly).with_cache("tuning.json".into());
+/// assert!(!shipped.exhaustive);
+/// ```
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct WarmUpOptions {
@@ -44,6 +50,11 @@ impl WarmUpOptions {
 }
 
 /// Which plans [`warm_up`] times.
+///
+/// ```
+/// # use burn_fused_ops::*;
+/// assert_eq!(WarmUpOptions::default().tuning, Tuning::Missing);
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tuning {

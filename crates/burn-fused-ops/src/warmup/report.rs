@@ -4,6 +4,16 @@ use crate::Plan;
 use std::{fmt, time::Duration};
 
 /// How far [`warm_up`](crate::warm_up) has come. It is given before each op, and once at the end.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// let (workload, mut left) = (Workload::new(DType::F32, 1, 1).with_mask(100), None);
+/// warm_up(&workload, &WarmUpOptions::default(), &device, |step| left = Some(step.total - step.done))?;
+/// assert_eq!(left, Some(0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct WarmUpProgress<'a> {
@@ -17,6 +27,19 @@ pub struct WarmUpProgress<'a> {
 
 /// What [`warm_up`](crate::warm_up) did. It prints as the chosen plans, and then the line
 /// `tuned A, reused B`.
+///
+/// ```
+/// # use burn::tensor::*;
+/// # use burn_fused_ops::*;
+/// # let device = Device::flex();
+/// # let workload = Workload::new(DType::F32, 1, 1).with_mask(100);
+/// let report = warm_up(&workload, &WarmUpOptions::default(), &device, |_| {})?;
+/// for WarmUpEntry { op, plans, .. } in &report.entries {
+///     println!("{op} takes {} for one row", plans[0].1);
+/// }
+/// assert!(report.warnings.is_empty() && report.count(PlanSource::Guessed) == 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct WarmUpReport {
@@ -31,7 +54,7 @@ pub struct WarmUpReport {
     pub elapsed: Duration,
 }
 
-/// The plans of one op and shape.
+/// The plans of one op and shape, in a [`WarmUpReport`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WarmUpEntry {

@@ -2,7 +2,7 @@
 
 use crate::{
     Activation, AttentionOptions, Error, KvCacheConfig, SamplerConfig,
-    error::{require, require_addressable, require_dtype},
+    error::{require, require_addressable, require_dtype, within},
     nn::RopeConfig,
     setters::setters,
 };
@@ -186,8 +186,8 @@ impl Workload {
     }
 
     pub(super) fn validate(&self, device: &Device) -> Result<(), Error> {
-        within("max_batch", self.max_batch, MAX_ROWS)?;
-        within("max_tokens", self.max_tokens, MAX_ROWS)?;
+        within("max_batch", self.max_batch, 1..=MAX_ROWS)?;
+        within("max_tokens", self.max_tokens, 1..=MAX_ROWS)?;
         for dtype in [self.dtype, self.logits_dtype, self.weight_dtype] {
             require_dtype(dtype, device)?;
         }
@@ -238,33 +238,32 @@ impl Need {
     fn validate(&self, workload: &Workload) -> Result<usize, Error> {
         match *self {
             Self::Sampler(config) => config.validate().map(|()| config.vocab),
-            Self::Mask { vocab } | Self::Softmax { vocab, .. } => within("vocab", vocab, MAX_VOCAB),
-            Self::Norm { width, .. } => within("width", width, MAX_INPUTS),
+            Self::Mask { vocab } | Self::Softmax { vocab, .. } => {
+                within("vocab", vocab, 1..=MAX_VOCAB)
+            }
+            Self::Norm { width, .. } => within("width", width, 1..=MAX_INPUTS),
             Self::Activation { activation, width } => {
                 let is_whole = !activation.is_gated() || width.is_multiple_of(2);
                 require(is_whole, "width", "an even one for a gated activation", width)?;
-                within("width", width, 2 * MAX_INPUTS)
+                within("width", width, 1..=2 * MAX_INPUTS)
             }
             Self::Heads(HeadShape { query_heads, rope, cache, .. }) => {
-                let heads = within("query_heads", query_heads, MAX_INPUTS)?
-                    + 2 * within("kv_heads", cache.kv_heads, MAX_INPUTS)?;
-                within(
-                    "rotary_dim",
-                    rope.rotary_dim,
-                    within("head_size", cache.head_size, MAX_INPUTS)?,
-                )?;
+                let heads = within("query_heads", query_heads, 1..=MAX_INPUTS)?
+                    + 2 * within("kv_heads", cache.kv_heads, 1..=MAX_INPUTS)?;
+                let head_size = within("head_size", cache.head_size, 1..=MAX_INPUTS)?;
+                within("rotary_dim", rope.rotary_dim, 1..=head_size)?;
                 let (wanted, found) = (workload.dtype.name(), cache.dtype.name());
                 require(wanted == found, "dtype", format_args!("the cache in {wanted}"), found)?;
                 Ok(heads * cache.head_size)
             }
             Self::Mla { heads, widths: [left, right] } => {
-                let width =
-                    within("width", left, MAX_INPUTS)? + within("width", right, MAX_INPUTS)?;
-                Ok(within("heads", heads, MAX_INPUTS)? * width)
+                let width = within("width", left, 1..=MAX_INPUTS)?
+                    + within("width", right, 1..=MAX_INPUTS)?;
+                Ok(within("heads", heads, 1..=MAX_INPUTS)? * width)
             }
             Self::Fp8Linear { dims: [outputs, inputs] } => {
-                within("inputs", inputs, MAX_INPUTS)?;
-                within("outputs", outputs, (MAX_ELEMENTS / inputs).min(MAX_VOCAB))?;
+                within("inputs", inputs, 1..=MAX_INPUTS)?;
+                within("outputs", outputs, 1..=(MAX_ELEMENTS / inputs).min(MAX_VOCAB))?;
                 Ok(outputs.max(inputs))
             }
             Self::Attention(HeadShape { query_heads, cache, .. }, options) => {
@@ -273,8 +272,4 @@ impl Need {
             Self::Upload => Ok(1),
         }
     }
-}
-
-fn within(name: &'static str, found: usize, most: usize) -> Result<usize, Error> {
-    require((1..=most).contains(&found), name, format_args!("1 to {most}"), found).map(|()| found)
 }

@@ -1,0 +1,51 @@
+//! Launches every kernel of the library, in every plan that warm-up would time, on the device that
+//! `FUSED_OPS_DEVICE` names. `scripts/check_kernels.py` runs it on a stub driver, and inspects them.
+
+use anyhow::Result;
+use burn::tensor::{DType, Device, Tensor};
+use burn_fused_ops::{nn::RopeConfig, *};
+use fused_ops_workspace::{cli::exit, device::Chosen, llama::LayerShape};
+use std::process::ExitCode;
+
+const VOCAB: usize = 128_256;
+
+fn main() -> ExitCode {
+    exit(Chosen::from_env().and_then(|Chosen { device, .. }| {
+        [DType::BF16, DType::F16, DType::F32].into_iter().try_for_each(|dtype| run(dtype, &device))
+    }))
+}
+
+fn run(dtype: DType, device: &Device) -> Result<()> {
+    let layer = LayerShape::like_llama3(4096);
+    let sampler = SamplerConfig::new(VOCAB, 1);
+    let busy = sampler.with_history(1024).with_bias_entries(16).with_top_n(5);
+    let busy = busy.with_logprobs(LogprobSource::Unmodified);
+    let (rope, cache) = (RopeConfig::new(64, 1), layer.cache(1, dtype).with_fp8(1.0, 1.0));
+    let heads = HeadShape::new(layer.heads, rope.with_interleaved(true), cache);
+    let attention = AttentionOptions::default().with_soft_cap(50.0);
+    let workload = Workload::new(dtype, 512, 8192)
+        .with_sampler(sampler.with_truncation(false))
+        .with_mask(VOCAB)
+        .with_softmax(VOCAB, false)
+        .with_norm(layer.head_size, true)
+        .with_activation(Activation::GeluAndMul, 256)
+        .with_activation(Activation::GeluTanhAndMul, 256)
+        .with_activation(Activation::GeluQuick, 256)
+        .with_heads(heads.with_norms(true).with_attention(attention))
+        .with_heads(heads.with_packed(false))
+        .with_mla(128, [128, 64])
+        .with_sampler(busy);
+    let folder = tempfile::tempdir()?;
+    let options = WarmUpOptions::default().with_cache(folder.path().join("tuning.json"));
+    warm_up(&layer.describe(workload, true), &options, device, |_| {})?;
+
+    // What warm-up would multiply by every plan, or does not know of.
+    let logits = Tensor::<2>::empty([1, VOCAB], (device, dtype));
+    let grammar = Tensor::empty([1, VOCAB / 32], (device, DType::I32));
+    let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
+    let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;
+    sampler.set_request(0, &Request::default())?;
+    sampler.probabilities(batch.clone()).values.try_into_data()?;
+    sampler.sample(batch).tokens.try_into_data()?;
+    Ok(())
+}

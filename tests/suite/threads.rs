@@ -1,0 +1,85 @@
+//! Eight threads on one device each get what they would get alone.
+
+use crate::{decoder, layers::noise, sampler::sampler_with, support::*};
+use burn::tensor::{DType, Device};
+use burn_fused_ops::{nn::*, *};
+use std::sync::Barrier;
+
+const THREADS: u64 = 8;
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite, Needs::Nothing; eight_threads_share_a_device, eight_decoders_share_a_device);
+}
+
+fn at_once<I: Send, O: Send>(inputs: Vec<I>, work: impl Fn(I) -> O + Sync) -> Vec<O> {
+    let (start, work) = (&Barrier::new(inputs.len()), &work);
+    std::thread::scope(|scope| {
+        let spawn = |input| {
+            scope.spawn(move || {
+                start.wait();
+                work(input)
+            })
+        };
+        let threads: Vec<_> = inputs.into_iter().map(spawn).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+fn eight_threads_share_a_device(device: &Device) {
+    let (rope, gain) =
+        (RopeConfig::new(32, 8).init(device).unwrap(), noise([128], DType::F32, 0, device));
+    let weights = Fp8Weights::quantize(&noise([128, 32], DType::F32, 0, device).into_data());
+    let layer = Fp8Linear::new(&[weights.unwrap()], device).unwrap();
+    let work = |seed: u64| {
+        let request = Request::default().with_seed(seed).with_top_p(0.9).with_presence_penalty(1.0);
+        let mut sampler =
+            sampler_with(SamplerConfig::new(128, 1).with_history(8), &[request], device);
+        let mut cache =
+            KvCache::new(KvCacheConfig::new([1, 8], [1, 32], DType::F32), device).unwrap();
+        let (mut hidden, table) = (noise([1, 128], DType::F32, seed, device), i32s(&[0], device));
+        let filters = MaskOptions::default().with_top_k(i32s(&[40], device));
+        let temperature = Temperature::new(&[0.7], device).unwrap();
+        let step = |position: i32| {
+            let (normed, slot) =
+                (rms_norm(hidden.clone(), gain.clone(), 1e-6), upload(&[position], device));
+            let qkv = rope.forward_packed_cached(
+                normed,
+                &PackedQkv::new(2, 1),
+                slot.clone(),
+                &mut cache,
+                slot,
+            );
+            let pages = Pages::new(table.clone().reshape([1, 1]), upload(&[position + 1], device));
+            let mixed = cache.attend_packed(qkv, &pages, AttentionOptions::default());
+            let normed = add_rms_norm(
+                layer.forward(silu_and_mul(mixed)),
+                hidden.clone(),
+                gain.clone(),
+                1e-6,
+            );
+            hidden = normed.residual;
+            let token = sampler.sample(normed.output.clone()).tokens;
+            (token, softmax(top_k_top_p(normed.output, &filters), &temperature))
+        };
+        let steps: Vec<_> = (0..8).map(step).collect();
+        steps
+            .into_iter()
+            .map(|(token, shares)| (read_ints(token), read(shares)))
+            .collect::<Vec<_>>()
+    };
+    let alone: Vec<_> = (0..THREADS).map(work).collect();
+    assert_ne!(alone[0], alone[1]);
+    assert!(at_once((0..THREADS).collect(), work) == alone);
+}
+
+fn eight_decoders_share_a_device(device: &Device) {
+    let model = decoder::model(DType::F32, false, device);
+    let work = |seed: u64| {
+        let mut decoder = decoder::decoder(&model, decoder::config());
+        decoder::start(&mut decoder, 0, &[5, 6, 7], decoder::lively(seed));
+        decoder::tokens(&mut decoder, 0, 4)
+    };
+    let alone: Vec<_> = (0..THREADS).map(work).collect();
+    assert_ne!(alone[0], alone[1]);
+    assert_eq!(at_once((0..THREADS).collect(), work), alone);
+}

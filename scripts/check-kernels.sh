@@ -6,15 +6,16 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
+# Before CUDA_PATH is set, which would make Cargo build CubeCL again.
+built=$(cargo build --workspace --features "$FEATURES" --locked --lib --test offline --message-format json-render-diagnostics)
+stub=$(grep -om1 '/[^"]*/libstub_driver\.so' <<<"$built")
+program=$(grep -o '"executable":"[^"]*/offline-[^"]*' <<<"$built" | cut -d'"' -f4)
+
 python_install msgpack pyelftools nvidia-{nvvm,cuda-{nvcc,crt,runtime,cccl,nvrtc}}'==13.0.*'
 CUDA_PATH=$(echo "$TOOLS"/python/lib/python3*/site-packages/nvidia/cu13)
 export CUDA_PATH CUBECL_ROCM_DEVICE_LIB_PATH=$TOOLS/rocm/lib/amdgcn/bitcode
 [[ -d $CUBECL_ROCM_DEVICE_LIB_PATH ]] ||
   micromamba create --quiet --yes --prefix "$TOOLS/rocm" --channel conda-forge --no-deps rocm-device-libs=6.4.3
-
-built=$(cargo build --workspace --features "$FEATURES" --locked --lib --test offline --message-format json-render-diagnostics)
-stub=$(grep -om1 '/[^"]*/libstub_driver\.so' <<<"$built")
-program=$(grep -o '"executable":"[^"]*/offline-[^"]*' <<<"$built" | cut -d'"' -f4)
 
 # CubeCL looks for HIP under ROCM_PATH first, so even a real ROCm is left alone.
 ROCM_PATH=$(mktemp -d)

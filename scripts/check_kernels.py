@@ -93,9 +93,13 @@ def compile_for(chip: Chip, program: Path, folder: Path) -> list[Path]:
 
 def check(chip: Chip, program: Path) -> bool:
     faults, usages = [], []
+    codes: dict[str, bytes] = {}
     with tempfile.TemporaryDirectory() as folder:
         for file in compile_for(chip, program, Path(folder)):
             _, name, units, launch_bytes = file.name.split(".")
+            # A name ends in the hash that CubeCL's disk cache goes by.
+            if codes.setdefault(name, file.read_bytes()) != file.read_bytes():
+                faults.append(f"  {name} is the name of two kernels: see parts/variant.rs")
             own = amd_usage(file) if chip.is_amd else nvidia_usage(file)
             shared_bytes = own.shared_bytes + int(launch_bytes)
             usages.append(Usage(own.registers, shared_bytes, own.spilled_bytes))

@@ -116,12 +116,13 @@ fn request(
     let mut cache = KvCache::new(shape.cache(BATCH, DTYPE), device)?;
     let mut sampler = Sampler::new(config, device)?;
     let heads = PackedQkv::new(shape.heads, shape.kv_heads);
-    let [hidden, logits] = [shape.hidden, VOCAB].map(|width| random([BATCH, width], device));
+    let [hidden, embedded, logits] =
+        [shape.hidden, shape.hidden, VOCAB].map(|width| random([BATCH, width], device));
     let weight = random([shape.hidden], device);
     let slots = TensorData::new((0..BATCH as i32).collect(), [BATCH]);
     let slots = Tensor::from_data(slots, (device, burn::tensor::DType::I32));
     Ok(move || {
-        let (mut update, mut residual) = (hidden.clone(), hidden.clone());
+        let (mut update, mut residual) = (hidden.clone(), embedded.clone());
         for _ in 0..LAYERS {
             let (normed, sum) = add_rms_norm_fp8(update, residual, weight.clone(), 1e-5);
             rope.forward_packed_cached(

@@ -74,12 +74,13 @@ fn eight_threads_share_a_device(device: &Device) {
 
 fn eight_decoders_share_a_device(device: &Device) {
     let model = decoder::model(DType::F32, false, device);
-    let work = |seed: u64| {
-        let mut decoder = decoder::decoder(&model, decoder::config());
+    // They are captured first, as CUDA lets no other thread wait on the device meanwhile.
+    let decoders = || (0..THREADS).map(|seed| (seed, decoder::decoder(&model, decoder::config())));
+    let work = |(seed, mut decoder)| {
         decoder::start(&mut decoder, 0, &[5, 6, 7], decoder::lively(seed));
         decoder::tokens(&mut decoder, 0, 4)
     };
-    let alone: Vec<_> = (0..THREADS).map(work).collect();
+    let alone: Vec<_> = decoders().map(work).collect();
     assert_ne!(alone[0], alone[1]);
-    assert_eq!(at_once((0..THREADS).collect(), work), alone);
+    assert_eq!(at_once(decoders().collect(), work), alone);
 }

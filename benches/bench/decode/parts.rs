@@ -7,6 +7,8 @@ use burn::tensor::{DType, Int, Tensor};
 use burn_fused_ops::*;
 use fused_ops_workspace::llama::*;
 
+type Pick = fn(&Layer) -> &Linear;
+
 /// The microseconds that each op takes of a step.
 pub fn times(
     model: &Llama,
@@ -19,7 +21,7 @@ pub fn times(
         [shape.hidden, 2 * shape.inner, vocab].map(|width| random([batch, width], device));
     let mut times = Vec::new();
 
-    let projections: [(&str, fn(&Layer) -> &Linear); 4] = [
+    let projections: [(&str, Pick); 4] = [
         ("qkv", |layer| &layer.qkv),
         ("output", |layer| &layer.output),
         ("gate_up", |layer| &layer.gate_up),

@@ -5,6 +5,9 @@ use crate::{Error, plan::client};
 use burn::tensor::{Device, Int, Tensor};
 use cubecl::{client::Client, server::Handle};
 
+/// Fusion plans its kernels in one run, and allocates for them in the next.
+const REHEARSALS: usize = 2;
+
 /// Something that a step wrote.
 pub(crate) struct Written(Box<dyn FnOnce() -> Handle>);
 
@@ -45,7 +48,13 @@ impl Written {
 
     /// Waits for it. CubeCL reports a kernel that did not compile only with what that should have written.
     pub fn check(self, client: &Client) -> Result<(), Error> {
-        cubecl::future::block_on(client.sync_buffers([&self.launched()])).map_err(Error::device)
+        self.awaited(client).map(drop)
+    }
+
+    fn awaited(self, client: &Client) -> Result<Handle, Error> {
+        let output = self.launched();
+        cubecl::future::block_on(client.sync_buffers([&output])).map_err(Error::device)?;
+        Ok(output)
     }
 }
 
@@ -54,7 +63,6 @@ impl Graph {
     /// On a device without graphs it does neither.
     pub fn capture(
         device: &Device,
-        rehearsals: usize,
         mut step: impl FnMut() -> Written,
     ) -> Result<Option<Self>, Error> {
         let Some(client) = client(device) else { return Ok(None) };
@@ -63,8 +71,12 @@ impl Graph {
         if !client.is_capturing() {
             return Ok(None);
         }
-        let rehearsed = (0..rehearsals).try_for_each(|_| step().check(&client));
-        let started = rehearsed.and_then(|()| client.start_capture().map_err(Error::device));
+        // Their outputs are freed together, which leaves the pool room to spare. How much a run takes
+        // depends on when the device's thread sees each tensor dropped.
+        let outputs: Result<Vec<Handle>, Error> =
+            (0..REHEARSALS).map(|_| step().awaited(&client)).collect();
+        let started =
+            outputs.map(drop).and_then(|()| client.start_capture().map_err(Error::device));
         let recorded = started.map(|()| step().launched());
         // Whatever happened, since only this disarms the stream.
         let graph = client.stop_capture().map_err(Error::device);

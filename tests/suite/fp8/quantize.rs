@@ -42,8 +42,8 @@ pub fn assert_quantized<const D: usize>(
     }
 }
 
-fn exactly(row: &Vec<f32>) -> Vec<Expected> {
-    row.iter().copied().map(Expected::exactly).collect()
+pub fn exactly(row: impl AsRef<[f32]>) -> Vec<Expected> {
+    row.as_ref().iter().copied().map(Expected::exactly).collect()
 }
 
 /// Checks each of the four ways to FP8.

@@ -1,20 +1,16 @@
 use super::draw::*;
 use crate::{
-    fp8::quantize::assert_quantized,
+    fp8::quantize::{assert_quantized, exactly},
     layers::{activation, assert_rows, kv::through_fp8, noise, rounded},
     support::*,
 };
 use burn::tensor::Device;
 use burn_fused_ops::{nn::RopeConfig, *};
-use fused_ops_reference::layers::{self as reference, Expected};
+use fused_ops_reference::layers as reference;
 use rand::{RngExt, seq::SliceRandom};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Nothing; norms_hold, activations_hold, joins_hold, rope_holds, a_cache_holds, quantising_holds);
-}
-
-fn exactly(row: &[f32]) -> Vec<Expected> {
-    row.iter().copied().map(Expected::exactly).collect()
 }
 
 fn norms_hold(device: &Device) {
@@ -69,7 +65,7 @@ fn joins_hold(device: &Device) {
             concat_mla_absorb_q(left, right)
         };
         let want =
-            |row: usize| exactly(&[&lefts[row][..], &rights[row * rope_heads / heads]].concat());
+            |row: usize| exactly([&lefts[row][..], &rights[row * rope_heads / heads]].concat());
         assert_rows(joined, (0..lefts.len()).map(want), &draw.context());
     });
 }
@@ -124,7 +120,7 @@ fn quantising_holds(device: &Device) {
         let (rows, input) = draw.tensor([tokens, heads, 2 * half]);
         let (weight, context) = (noise([2 * half], draw.dtype, draw.seed, device), &draw.context());
         let gains = read(weight.clone()).remove(0);
-        assert_quantized(quantize_fp8(input.clone()), rows.iter().map(|row| exactly(row)), context);
+        assert_quantized(quantize_fp8(input.clone()), rows.iter().map(exactly), context);
         let gated = rows.iter().map(|row| reference::Activation::Silu.of_row(row));
         assert_quantized(silu_and_mul_fp8(input.clone()), gated, context);
         let normed = rows.iter().map(|row| reference::rms_norm(row, &gains, 1e-6, false));

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         nothing_is_compiled_after_guessing,
         calls_use_the_plans_of_their_own_device,
         progress_counts_every_op,
+        the_kernel_cache_tells_variants_apart,
     );
 }
 
@@ -151,6 +152,34 @@ fn an_exhaustive_run_times_more_kernels(device: &Device) {
         .len()
     });
     assert!(0 < promising && promising < all, "{promising} and {all}");
+}
+
+/// Each pair binds as many buffers, and the disk cache knows a kernel only by its hash.
+fn the_kernel_cache_tells_variants_apart(device: &Device) {
+    let (ids, dtype) = (i32s(&[0], device), DType::F32);
+    let input = |width: usize| Tensor::<2>::empty([1, width], (device, dtype));
+    let (logits, words) = (input(32), i32s(&[-1], device).reshape([1, 1]));
+    let mut sampler = Sampler::new(SamplerConfig::new(32, 1), device).unwrap();
+    let batch = || Batch::from(logits.clone());
+    let batches = [batch().with_slots(ids.clone()), batch().with_grammar(words.clone())];
+    let sampling = batches.map(|batch| launched(device, || drop(sampler.sample(batch))));
+
+    let config = KvCacheConfig::new([1, 4], [1, 8], dtype);
+    let (rope, pages) =
+        (RopeConfig::new(8, 4).init(device).unwrap(), Pages::new(words, ids.clone()));
+    let caching = [config, config.with_fp8(1.0, 1.0)].map(|config| {
+        let (mut cache, heads) = (KvCache::new(config, device).unwrap(), PackedQkv::new(1, 1));
+        launched(device, || {
+            let qkv =
+                rope.forward_packed_cached(input(24), &heads, ids.clone(), &mut cache, ids.clone());
+            let (keys, values) = cache.gather(ids.clone());
+            cache.write(keys, values, ids.clone());
+            cache.attend_packed(qkv, &pages, AttentionOptions::default());
+        })
+    });
+    for [left, right] in [sampling, caching] {
+        assert!(left.len() >= 3 && left.iter().all(|kernel| !right.contains(kernel)));
+    }
 }
 
 fn progress_counts_every_op(device: &Device) {

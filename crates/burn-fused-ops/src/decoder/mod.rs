@@ -17,8 +17,6 @@ use burn::tensor::{Device, StreamId};
 use rows::{DeviceRows, NONE};
 
 const DECODER: Op = Op("Decoder");
-/// Fusion plans its kernels in one run, and allocates for them in the next.
-const REHEARSALS: usize = 2;
 /// The words of the page table, and those of the grammar masks: 1 GiB each.
 const MAX_WORDS: usize = 1 << 28;
 
@@ -80,7 +78,7 @@ struct Cursor {
 
 impl<M: DecodeModel> Decoder<M> {
     /// Captures the step, with every row idle. That also compiles the model's kernels, and leaves
-    /// `caches` as they are.
+    /// `caches` as they are. While a step is captured, no other thread may wait on a CUDA device.
     ///
     /// # Errors
     /// If a capacity is out of range, a cache has another page size, or the step cannot be captured.
@@ -291,7 +289,7 @@ impl<M: DecodeModel> Decoder<M> {
             // Once before the stream is armed, where a panic of the model would leave it so.
             let graph = step().check(&client).and_then(|()| match is_eager {
                 true => Ok(None),
-                false => Graph::capture(&self.device, REHEARSALS, step),
+                false => Graph::capture(&self.device, step),
             });
             self.writing().executes(|| self.load_cursors(false));
             self.graph = graph?;

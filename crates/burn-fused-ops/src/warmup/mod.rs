@@ -70,7 +70,8 @@ pub enum Tuning {
 /// Chooses a plan for each op of `workload` and each power of two of rows, and compiles them all.
 /// Later calls on `device` use those plans, and compile nothing. Only scratch buffers are touched.
 ///
-/// Trouble with the cache is a warning in the report. On Flex there is nothing to do.
+/// Trouble with the cache is a warning in the report. On Flex there is nothing to do. It captures
+/// graphs, so meanwhile no other thread may wait on a CUDA device.
 ///
 /// # Errors
 /// If a size or a dtype is out of range, or the device fails.

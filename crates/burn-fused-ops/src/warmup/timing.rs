@@ -44,9 +44,14 @@ impl<'a> Race<'a> {
         let calls = (GRAPH_TIME.div_duration_f64(rough) as usize).clamp(1, MOST_CALLS);
         // Each kind of logits has its turn, and the weights of a GEMM leave the cache.
         let calls =
-            if rough < 4 * GRAPH_TIME { calls.next_multiple_of(Logits::ROWS) } else { calls };
+            if rough < 4 * GRAPH_TIME { calls.next_multiple_of(Logits::TURNS) } else { calls };
         let sets = copies(rows * self.rig.width * self.rig.dtype.size()).min(calls);
         inputs.extend((1..sets).map(|index| self.input(rows, index)));
+        if let Some(logits) = &self.logits {
+            let turns = sets.next_multiple_of(Logits::TURNS);
+            inputs = inputs.into_iter().cycle().take(turns).collect();
+            inputs.chunks_mut(Logits::TURNS).for_each(|round| round[1] = logits.flat(rows));
+        }
 
         let mut best = (f64::INFINITY, plans[0]);
         for (rank, &plan) in plans.iter().enumerate() {
@@ -66,7 +71,7 @@ impl<'a> Race<'a> {
         {
             return self.rig.unwritten(rows);
         }
-        self.logits.get_or_insert_with(|| Logits::new(width, dtype, device)).batch(rows, index)
+        self.logits.get_or_insert_with(|| Logits::new(width, dtype, device)).peaked(rows, index)
     }
 
     /// The least time of `calls` calls: replayed on the device's clock, or else on the host's.
@@ -77,7 +82,7 @@ impl<'a> Race<'a> {
                 .for_each(|turn| drop(self.rig.run(&inputs[turn % inputs.len()], plan, turn)));
             self.rig.run(&inputs[0], plan, 0)
         };
-        let graph = Graph::capture(&device, 1, &mut run)?;
+        let graph = Graph::capture(&device, &mut run)?;
         let mut sample = || {
             let start = Instant::now();
             let Some(graph) = &graph else { return run().check(&client).map(|()| start.elapsed()) };

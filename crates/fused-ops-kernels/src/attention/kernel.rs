@@ -53,7 +53,7 @@ pub fn attend<F: Float, N: Size, W: Size>(
 
     let length = min(max(paging.lengths.at(sequence), 0) as u32, paging.capacity) as usize;
     let seen = min(length, paging.window as usize);
-    let share = (seen + parts.count * stride - 1) / (parts.count * stride) * stride;
+    let share = seen.div_ceil(parts.count * stride) * stride;
     let start = length - seen + part * share;
     let end = min(start + share, length);
 

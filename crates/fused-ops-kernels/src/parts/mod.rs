@@ -5,5 +5,6 @@ pub mod grid;
 pub mod narrow;
 pub mod reduce;
 pub mod rms;
+pub mod variant;
 pub mod weight;
 pub mod widen;

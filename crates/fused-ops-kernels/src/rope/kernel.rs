@@ -1,7 +1,7 @@
 use super::head::*;
 use crate::{
     heads::*,
-    parts::{grid::grid_item, rms::Normaliser},
+    parts::{grid::grid_item, rms::Normaliser, variant::Variant},
     rows::RowValues,
     store::{cells::Cells, kernel::Targets},
 };
@@ -13,6 +13,8 @@ pub struct Flow<F: Float, N: Size> {
     input: Strided<F, N>,
     /// Absent for values that stay where they are.
     output: ComptimeOption<Strided<F, N>>,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 #[derive(CubeLaunch, CubeType)]
@@ -39,6 +41,8 @@ pub struct Extent {
     heads: [usize; 3],
     #[cube(comptime)]
     layout: HeadLayout,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]

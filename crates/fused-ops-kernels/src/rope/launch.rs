@@ -5,7 +5,7 @@ use super::{
 use crate::{
     Hardware, Heads, PerRow, Refusal, Rms,
     heads::Binder,
-    parts::grid::item_grid,
+    parts::{grid::item_grid, variant::Variant},
     store::{Slots, Store},
 };
 use cubecl::prelude::*;
@@ -113,6 +113,7 @@ impl Rope {
                     tokens,
                     heads,
                     layout,
+                    Variant::of([self.norms.is_some(), self.cache.is_some()]),
                 ),
                 [dtype, self.norms.as_ref().map_or(dtype, |norms| norms.weights[0].dtype)],
             );
@@ -149,6 +150,7 @@ impl Stream {
         FlowLaunch::new(
             binder.bind(&self.input),
             self.output.as_ref().map(|output| binder.bind(output)).into(),
+            Variant::of([self.output.is_some()]),
         )
     }
 }

@@ -3,7 +3,7 @@
 use super::rank::*;
 use crate::{
     PerRow, Team,
-    parts::weight::*,
+    parts::{variant::Variant, weight::*},
     rows::RowValues,
     sampler::slots::{Slot, Slots},
 };
@@ -75,6 +75,8 @@ pub struct Batch<F: Float, N: Size> {
     pub most_chunks: u32,
     #[cube(comptime)]
     pub build: Build,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 /// A row's place and settings. Without slots or filters it is the plain softmax.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Hardware, PerRow, Refusal, Rows, Team,
-    parts::grid::row_grid,
+    parts::{grid::row_grid, variant::Variant},
     rows::whole_buffer,
     sampler::{SlotMap, conclude::DrawBuffers},
 };
@@ -177,6 +177,7 @@ impl<'a> Pipeline<'a> {
     fn batch_for<F: Float, N: Size>(&self, build: Build) -> BatchLaunch<F, N> {
         let Rows { count: rows, width: vocab, stride, .. } = *self.logits;
         let task = &self.task;
+        let has_map = task.slots.is_some_and(|slots| slots.rows.is_some());
         BatchLaunch::new(
             self.logits.buffer(),
             whole_buffer(&self.scratch, size_of::<u32>()),
@@ -190,6 +191,7 @@ impl<'a> Pipeline<'a> {
             self.dense_chunks as u32,
             self.most_chunks as u32,
             build,
+            Variant::of([task.slots.is_some(), has_map, task.grammar.is_some()]),
         )
     }
 }

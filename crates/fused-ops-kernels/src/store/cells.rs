@@ -1,5 +1,5 @@
 use crate::{
-    parts::{fp8::Codec, narrow::narrow, widen::floats_in_order},
+    parts::{fp8::Codec, narrow::narrow, variant::Variant, widen::floats_in_order},
     rows::whole_buffer,
 };
 use cubecl::{prelude::*, server::Handle};
@@ -47,7 +47,8 @@ impl Store {
             Some(_) if vector >= WORD => MemoryArgs::Words(words()),
             Some(_) => MemoryArgs::SharedWords(words()),
         };
-        CellsLaunch::new(memory, Codec::arg(self.fp8_scale.unwrap_or(1.0)))
+        let variant = Variant::of([self.fp8_scale.is_some()]);
+        CellsLaunch::new(memory, Codec::arg(self.fp8_scale.unwrap_or(1.0)), variant)
     }
 }
 
@@ -65,6 +66,8 @@ pub(crate) enum Memory<F: Float, N: Size, W: Size> {
 pub(crate) struct Cells<F: Float, N: Size, W: Size> {
     memory: Memory<F, N, W>,
     codec: Codec,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 #[cube]

@@ -72,8 +72,10 @@ pub fn softmax(
 pub struct Logits(Tensor<2>);
 
 impl Logits {
+    /// One batch in this many is flat. A flat row in every batch would set the pace of them all.
+    pub const TURNS: usize = 8;
     /// The last of them is flat, and the others have the few peaks of a trained model.
-    pub const ROWS: usize = 8;
+    const ROWS: usize = 8;
     const PEAKS: usize = 16;
 
     pub fn new(vocab: usize, dtype: DType, device: &Device) -> Self {
@@ -86,8 +88,16 @@ impl Logits {
     }
 
     /// The `index`th batch of `rows`.
-    pub fn batch(&self, rows: usize, index: usize) -> Tensor<2> {
-        let picks = (index * rows..).take(rows).map(|row| (row % Self::ROWS) as i32).collect();
+    pub fn peaked(&self, rows: usize, index: usize) -> Tensor<2> {
+        self.pick((index * rows..).take(rows).map(|row| (row % (Self::ROWS - 1)) as i32).collect())
+    }
+
+    pub fn flat(&self, rows: usize) -> Tensor<2> {
+        self.pick(vec![Self::ROWS as i32 - 1; rows])
+    }
+
+    fn pick(&self, picks: Vec<i32>) -> Tensor<2> {
+        let rows = picks.len();
         self.0.clone().select(0, from_host::ints(picks, [rows], &self.0.device()))
     }
 }

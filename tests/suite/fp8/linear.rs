@@ -92,7 +92,7 @@ fn the_output_follows_the_input(device: &Device) {
         );
         // Burn's own ops must follow the padded rows.
         let flat = read(layer.forward(tokens.reshape([6, 20]))).concat();
-        assert_eq!(read(output.clone().reshape([42])), [flat.clone()]);
+        assert_eq!(read(output.clone().reshape([42])), std::slice::from_ref(&flat));
         assert_eq!(read(-(-output)).concat(), flat);
     }
 }

@@ -136,7 +136,7 @@ fn request(
                 add_rms_norm_fp8(output.forward(hidden.clone()), sum, weight.clone(), 1e-5);
             (update, residual) = (down.forward(silu_and_mul_fp8(gate_up.forward(normed))), sum);
         }
-        sampler.sample(logits.clone()).tokens.try_into_data()?;
+        sampler.sample(logits.clone()).tokens.try_into_vec_as::<i32>()?;
         Ok(())
     })
 }

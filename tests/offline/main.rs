@@ -45,7 +45,7 @@ fn run(dtype: DType, device: &Device) -> Result<()> {
     let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
     let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;
     sampler.set_request(0, &Request::default())?;
-    sampler.probabilities(batch.clone()).values.try_into_data()?;
-    sampler.sample(batch).tokens.try_into_data()?;
+    sampler.probabilities(batch.clone()).values.try_into_vec_as::<f32>()?;
+    sampler.sample(batch).tokens.try_into_vec_as::<i32>()?;
     Ok(())
 }

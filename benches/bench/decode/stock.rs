@@ -79,5 +79,7 @@ fn time_with(model: &Llama, batch: usize, attend: Attention) -> Result<f64> {
     });
     ensure!(graph.is_hardware(), "stock Burn's step was not captured");
     // SAFETY: the graph borrows all that it uses, and only this thread runs.
-    step_time(|| Ok(unsafe { graph.replay() }.clone().try_into_data().map(drop)?))
+    let mut replay = || unsafe { graph.replay() }.clone();
+    // Into a vector, since Burn's own data is lazy, and would not wait for the device.
+    step_time(|| Ok(replay().try_into_vec_as::<i32>().map(drop)?))
 }

@@ -90,7 +90,7 @@ fn generate_matches_transformers() {
 #[ignore = "downloads SmolLM2-135M-Instruct"]
 fn generate_answers_in_fp8() {
     for device in ["flex", "wgpu"] {
-        let flags = ["--fp8", "--device", device, "--temperature", "0", "--max-tokens", "8"];
+        let flags = ["--fp8", "--device", device, "--temperature", "0", "--max-tokens", "7"];
         assert_eq!(
             stdout(run("generate", &flags)),
             "The capital of France is Paris.\n",

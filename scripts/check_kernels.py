@@ -123,6 +123,15 @@ def check(chip: Chip, program: Path) -> bool:
     return not faults
 
 
+def passes(chip: Chip, program: Path) -> bool:
+    """A compiler that crashes fails its chip, and the others are still checked."""
+    try:
+        return check(chip, program)
+    except subprocess.CalledProcessError as error:
+        print(f"{chip.name}: {error}", error.stderr or "", sep="\n", flush=True)
+        return False
+
+
 def main() -> int:
     by_name = {chip.name: chip for chip in CHIPS}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -131,7 +140,7 @@ def main() -> int:
     arguments = parser.parse_args()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         chips = [by_name[name] for name in arguments.chips]
-        verdicts = list(pool.map(lambda chip: check(chip, arguments.program), chips))
+        verdicts = list(pool.map(lambda chip: passes(chip, arguments.program), chips))
     return 0 if all(verdicts) else 1
 
 

@@ -15,6 +15,9 @@ use cubecl::prelude::*;
 pub const SMALLEST_SCALE: f32 = 1e-18;
 /// The codes in one store, and the fewest columns that a unit takes.
 const OCTET: usize = 8;
+/// Added to a magnitude's bits, it makes those of infinity and NaN negative, so that a signed maximum
+/// passes over them. Leaving them out by a `select` crashes LLVM 22's AMD backend.
+const LIFT: u32 = SIGN_BIT - INFINITY_BITS;
 
 /// A unit takes a run of adjacent columns, and `BLOCK / run` lanes take a group.
 #[derive(CubeLaunch, CubeType)]
@@ -55,15 +58,16 @@ impl Target {
     pub fn write<N: Size>(&mut self, row: usize, run: usize, values: &Array<Vector<f32, N>>) {
         let (octets, lanes) = (comptime![self.run / OCTET], comptime![BLOCK / self.run]);
         let unrolled = comptime![unrolls(self.run)];
-        let mut peak = 0u32;
+        let mut lifted_peak = i32::reinterpret(LIFT);
         #[unroll(unrolled)]
         for octet in 0..octets {
             #[unroll]
             for index in 0..OCTET {
                 let bits = u32::reinterpret(element::<N>(values, octet, index)) & !SIGN_BIT;
-                peak = max(peak, select(bits < INFINITY_BITS, bits, 0));
+                lifted_peak = max(lifted_peak, i32::reinterpret(bits + LIFT));
             }
         }
+        let peak = u32::reinterpret(lifted_peak) - LIFT;
         let peak = from_bits(group_max::<u32>(peak, comptime![lanes as u32]));
         let scale = max(peak / LARGEST, SMALLEST_SCALE);
 

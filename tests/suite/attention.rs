@@ -159,8 +159,10 @@ fn random_shapes_match_the_reference(device: &Device) {
         options.window = draw.rng.random::<bool>().then(|| draw.size(100));
         options.soft_cap = draw.rng.random::<bool>().then_some(0.05);
         let mut case = Case::new(config, draw.size(9), &lengths, device);
-        case.queries = draw.view(&read(case.queries.clone()), case.queries.dims());
-        case.check(options, &[draw.plan(Plan::for_attention(device))]);
+        let queries = draw.view(&read(case.queries.clone()), case.queries.dims());
+        let options = options.with_plan(draw.plan(Plan::for_attention(device)));
+        let got = case.cache.attend(queries, &case.pages(), options);
+        assert_rows(got, case.want(options), &format!("{config:?} {options:?}"));
     });
 }
 

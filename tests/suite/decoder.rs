@@ -4,7 +4,7 @@ use burn_fused_ops::{nn::RopeConfig, *};
 use fused_ops_workspace::llama::*;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing;
+    tests!(suite, Needs::Matmul;
         replayed_steps_give_the_eager_tokens,
         steps_agree_with_prefill,
         masks_and_pages_change_between_steps,
@@ -68,7 +68,7 @@ fn assert_replay_is_eager(model: &Llama, device: &Device) {
     let steps = if is_gpu { 200 } else { 40 };
     let [replayed, eager] = [false, true].map(|eager| {
         let mut decoder = decoder(model, config().with_eager(eager));
-        let has_graphs = hardware(device).is_some() && *device != Device::cpu();
+        let has_graphs = hardware(device).is_some();
         assert_eq!(decoder.is_graph(), has_graphs && !eager);
         start(&mut decoder, 0, &[5, 6, 7], lively(1));
         start(&mut decoder, 2, &[9], lively(2));

@@ -23,6 +23,8 @@ pub enum Needs {
     Nothing,
     Dtype(DType),
     Kernels,
+    /// Burn's own, as a whole model does.
+    Matmul,
     Gpu,
     /// A GPU that captures graphs and addresses past 2^32.
     ServerGpu,
@@ -55,6 +57,9 @@ impl Suite {
                 Some(format!("the device has no {dtype:?}"))
             }
             Needs::Kernels if *backend == Backend::Flex => Some("Flex runs no kernels".into()),
+            Needs::Matmul if *backend == Backend::Cpu => {
+                Some("Burn's matmul takes up to seconds a call on this runtime".into())
+            }
             Needs::Gpu if !chosen.is_gpu() => Some("too large without a GPU".into()),
             Needs::ServerGpu if !matches!(backend, Backend::Cuda | Backend::Rocm) => {
                 Some("needs CUDA or ROCm".into())

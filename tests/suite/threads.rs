@@ -8,7 +8,8 @@ use std::sync::Barrier;
 const THREADS: u64 = 8;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing; eight_threads_share_a_device, eight_decoders_share_a_device);
+    tests!(suite, Needs::Nothing; eight_threads_share_a_device);
+    tests!(suite, Needs::Matmul; eight_decoders_share_a_device);
 }
 
 fn at_once<I: Send, O: Send>(inputs: Vec<I>, work: impl Fn(I) -> O + Sync) -> Vec<O> {

@@ -12,6 +12,8 @@ pub fn register(suite: &mut Suite) {
         the_module_loads_burns_records,
         wrong_tensors_panic_with_the_cause,
     );
+    suite
+        .for_each_dtype("layers::norm::a_transposed_input_is_copied", a_transposed_input_is_copied);
     tests!(suite, Needs::Dtype(DType::F16); f16_squares_do_not_overflow, the_weight_may_have_another_dtype);
     tests!(suite, Needs::Dtype(DType::BF16); the_sum_is_rounded_and_gemmas_gain_is_not);
 }
@@ -60,6 +62,16 @@ fn every_plan_matches_the_reference(device: &Device) {
             check_shape(shape, DType::F32, NormOptions::new(1e-5).with_plan(plan), device);
         }
     }
+}
+
+fn a_transposed_input_is_copied(device: &Device, dtype: DType) {
+    let (columns, weight) = (noise([18, 3], dtype, 3, device), noise([18], dtype, 4, device));
+    let (held, gains) = (read(columns.clone()), read(weight.clone()).remove(0));
+    let want = (0..3).map(|row| {
+        let row: Vec<f32> = held.iter().map(|column| column[row]).collect();
+        reference::rms_norm(&row, &gains, 1e-6, false)
+    });
+    assert_rows(rms_norm(columns.transpose(), weight, 1e-6), want, "transposed");
 }
 
 fn views_match_the_reference(device: &Device) {

@@ -26,7 +26,7 @@ impl Matrix {
             return Self { tensor, stride };
         }
         let stride = as_matrix(&tensor.shape())[1];
-        Self { tensor: into_contiguous(tensor), stride }
+        Self { tensor: contiguous(tensor), stride }
     }
 
     /// An unwritten matrix of this shape. Its rows are padded, so that any width is vectorised.
@@ -80,7 +80,7 @@ pub struct HeadView {
 impl HeadView {
     /// Its last two dimensions are the heads. Copies `tensor` only if its layout does not fit.
     pub fn new(tensor: CubeTensor) -> Self {
-        Self::fitted(untile(tensor)).unwrap_or_else(|tensor| Self::new(into_contiguous(*tensor)))
+        Self::fitted(untile(tensor)).unwrap_or_else(|tensor| Self::new(contiguous(*tensor)))
     }
 
     /// Its last dimension is `heads` heads.
@@ -137,6 +137,17 @@ impl HeadView {
 
 pub fn weight_view(weight: CubeTensor) -> Heads {
     HeadView::new(weight).heads
+}
+
+fn contiguous(mut tensor: CubeTensor) -> CubeTensor {
+    let dtype = tensor.dtype;
+    // On a CPU, even a copy of bf16 calls a rounding routine that libgcc lacks before 13.
+    if dtype == DType::BF16 && tensor.client.properties().hardware.num_cpu_cores.is_some() {
+        tensor.dtype = DType::U16;
+    }
+    let mut copy = into_contiguous(tensor);
+    copy.dtype = dtype;
+    copy
 }
 
 /// The one stride of all dimensions but the last `inner`, if they have one and columns are adjacent.

@@ -54,7 +54,7 @@ pub fn softmax<F: Float, O: Float, N: Size>(
     let (sharpness, greedy) = (sharpness(temperature), is_zero(temperature));
     let row_partials = row * CUBE_COUNT_X as usize * PARTIAL_WORDS;
 
-    let mut tile = Tile::new(comptime![extent.held]);
+    let mut tile = Tile::new(comptime![extent.held], comptime![extent.team.units]);
     let mut own = Stats::empty();
     if comptime![phase != Phase::Write] {
         for index in first_tile..last_tile {

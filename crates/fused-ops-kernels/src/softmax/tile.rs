@@ -14,18 +14,26 @@ pub struct Tile {
     lost: f32,
     #[cube(comptime)]
     held: usize,
+    #[cube(comptime)]
+    units: usize,
 }
 
 #[cube]
 impl Tile {
-    pub fn new(#[comptime] held: u32) -> Tile {
-        let held = comptime![held as usize];
-        Tile { values: Array::new(held), start: 0, lost: 0.0, held }
+    pub fn new(#[comptime] held: u32, #[comptime] units: u32) -> Tile {
+        let (held, units) = (comptime![held as usize], comptime![units as usize]);
+        Tile { values: Array::new(held), start: 0, lost: 0.0, held, units }
     }
 
-    fn column<N: Size>(&self, index: usize) -> u32 {
+    fn first_column<N: Size>(&self) -> u32 {
+        self.start * N::value() as u32
+    }
+
+    /// From the first column. Tests are made on these constants, since a column for each value
+    /// would take as many registers again.
+    fn offset<N: Size>(&self, index: usize) -> u32 {
         let lanes = N::value();
-        (self.start + (index / lanes) as u32 * CUBE_DIM) * lanes as u32 + (index % lanes) as u32
+        (index / lanes * self.units * lanes + index % lanes) as u32
     }
 
     /// Columns past the row become -inf.
@@ -51,10 +59,11 @@ impl Tile {
                 self.values[vector * lanes + lane] = loaded.extract(lane);
             }
         }
-        if self.column::<N>(comptime![self.held - 1].runtime()) >= extent.width {
+        let remaining = extent.width - min(self.first_column::<N>(), extent.width);
+        if self.offset::<N>(comptime![self.held - 1].runtime()) >= remaining {
             #[unroll]
             for index in 0..self.held {
-                let inside = self.column::<N>(index) < extent.width;
+                let inside = self.offset::<N>(index) < remaining;
                 self.values[index] =
                     select(inside, self.values[index], from_bits(NEG_INFINITY_BITS));
             }
@@ -69,12 +78,13 @@ impl Tile {
             peak = max(peak, self.values[index]);
         }
         if greedy && peak > stats.peak {
-            stats.first = u32::MAX;
+            let mut nearest = u32::MAX.runtime();
             #[unroll]
             for index in 0..self.held {
-                let column = select(self.values[index] == peak, self.column::<N>(index), u32::MAX);
-                stats.first = min(stats.first, column);
+                let offset = select(self.values[index] == peak, self.offset::<N>(index), u32::MAX);
+                nearest = min(nearest, offset);
             }
+            stats.first = self.first_column::<N>() + nearest;
         }
         self.weigh(peak, sharpness);
         let mut sum = 0.0f32;
@@ -107,9 +117,11 @@ impl Tile {
     }
 
     pub fn one_hot<N: Size>(&mut self, column: u32) {
+        // An earlier column wraps round to no offset of ours.
+        let offset = column - self.first_column::<N>();
         #[unroll]
         for index in 0..self.held {
-            self.values[index] = select(self.column::<N>(index) == column, 1.0, 0.0);
+            self.values[index] = select(self.offset::<N>(index) == offset, 1.0, 0.0);
         }
     }
 

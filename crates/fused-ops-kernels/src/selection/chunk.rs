@@ -73,6 +73,15 @@ impl<F: Float, N: Size> Batch<F, N> {
         }
     }
 
+    /// Whether a grammar or a slot may leave tokens out.
+    pub fn has_bitmaps(&self) -> comptime_type!(bool) {
+        #[comptime]
+        match &self.slots {
+            ComptimeOption::Some(slots) => comptime![slots.has_entries || self.grammar.is_some()],
+            ComptimeOption::None => comptime![self.grammar.is_some()],
+        }
+    }
+
     /// `runs` runs from `first`, a multiple of [`RUN`].
     pub fn runs(&self, row: &Row, first: u32, #[comptime] runs: usize) -> Tokens {
         let lanes = N::value();

@@ -35,6 +35,11 @@ impl Verdict {
     pub fn scale(&self, row: &Row) -> Scale {
         Scale { peak: value_of(self.peak), sharpness: sharpness(row.temperature) }
     }
+
+    /// The goal of top-p, within the mass kept so far.
+    pub fn nucleus(&self, row: &Row) -> Tally {
+        Tally::nucleus(self.mass, row.top_p)
+    }
 }
 
 #[cube]

@@ -29,13 +29,15 @@ pub fn settle<F: Float, N: Size>(
     if index >= batch.rows {
         terminate!();
     }
-    let row = batch.row(index);
+    let mut row = batch.row(index);
     let mut verdict = batch.verdict(&row);
     if verdict.status == WIDE {
         search_row::<F, N>(&*batch, &row, parts, &mut verdict);
         if UNIT_POS == 0 {
             batch.set_verdict(&row, &verdict);
         }
+        // Read again, so that it holds no registers through the search.
+        row.slot = batch.row(index).slot;
     }
     #[comptime]
     if let ComptimeOption::Some(draws) = draws {
@@ -58,7 +60,6 @@ fn search_row<F: Float, N: Size>(
     batch.load_histogram(row, parts, &mut histogram);
     sync_cube();
 
-    let mut nucleus = Tally::nucleus(verdict.mass, row.top_p);
     let mut undrawn = comptime![build.draws].runtime();
     // A loop, so that the search is compiled once.
     for stage in TOP_K..DRAW + 1 {
@@ -67,11 +68,11 @@ fn search_row<F: Float, N: Size>(
         if stage == TOP_K && !row.weighs_all() {
             goal.count = select(row.top_k > 0, row.top_k, goal.count);
         } else if stage == TRIAL_DRAW && undrawn && row.has_top_p() {
-            let last = histogram.locate(&mut searcher.ledger, Tally::zero(), nucleus);
+            let last = histogram.locate(&mut searcher.ledger, Tally::zero(), verdict.nucleus(row));
             let cover = min(last.before.mass + last.inside.mass, verdict.mass);
             goal = Tally::draw(cover, high_word(row.random));
         } else if stage == TOP_P && row.has_top_p() && (undrawn || comptime![build.describes]) {
-            goal = nucleus;
+            goal = verdict.nucleus(row);
         } else if stage == DRAW && undrawn {
             goal = Tally::draw(verdict.mass, row.random as u32);
         } else {
@@ -89,12 +90,9 @@ fn search_row<F: Float, N: Size>(
             if stage == TOP_K || stage == TOP_P {
                 verdict.pivot = found.rank;
                 verdict.mass = found.through;
-            } else if stage == DRAW || found.before < nucleus.mass {
+            } else if stage == DRAW || found.before < verdict.nucleus(row).mass {
                 verdict.token = rank_token(found.rank);
                 undrawn = false;
-            }
-            if stage == TOP_K {
-                nucleus = Tally::nucleus(found.through, row.top_p);
             }
         }
     }

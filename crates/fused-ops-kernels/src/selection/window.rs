@@ -48,16 +48,23 @@ impl Window {
         let start = select(touches_zero, 0, min(top_bits, bottom_bits));
         let span = max(top_bits, bottom_bits) - start;
 
-        let tokens = batch.scanned_runs(row, chunk, 0, RUNS);
+        // A whole chunk and its words of a bitmap would spill from a full cube's registers.
+        let has_bitmaps = batch.has_bitmaps();
+        let held = comptime![if has_bitmaps { RUNS / 2 } else { RUNS }];
         let mut runs = 0u32;
-        #[unroll]
-        for run in 0..RUNS {
-            let mut nearest = u32::MAX.runtime();
+        #[unroll(!has_bitmaps)]
+        for turn in 0..comptime![(RUNS / held) as u32] {
+            let first = turn * held as u32;
+            let tokens = batch.scanned_runs(row, chunk, first, held);
             #[unroll]
-            for place in 0..RUN {
-                nearest = min(nearest, (tokens.bits[run * RUN + place] & compared) - start);
+            for run in 0..held {
+                let mut nearest = u32::MAX.runtime();
+                #[unroll]
+                for place in 0..RUN {
+                    nearest = min(nearest, (tokens.bits[run * RUN + place] & compared) - start);
+                }
+                runs |= select(nearest <= span, 1u32 << (first + run as u32), 0);
             }
-            runs |= select(nearest <= span, 1u32 << run as u32, 0);
         }
         runs
     }

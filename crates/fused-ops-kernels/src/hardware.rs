@@ -40,6 +40,8 @@ pub struct Matrices {
     pub fragments: bool,
     /// m16n8k16 on f16 in the registers of 32 lanes.
     pub registers: bool,
+    /// Whether a lane can keep 128 sums of that instruction. From Blackwell on, they spill.
+    pub many_sums: bool,
     /// Instructions on e4m3. Where they are offered, so is inline assembly that converts from it.
     pub fp8: bool,
     /// `wgmma`, with bulk copies and clusters.
@@ -56,14 +58,16 @@ impl Matrices {
         let lanes = properties.hardware.plane_size_min;
         let is_fixed = lanes == properties.hardware.plane_size_max;
         let matmul = &features.matmul;
+        let capability = properties.identity.fingerprint.strip_prefix("ptx_sm");
+        let capability = capability.and_then(|digits| digits.parse::<u32>().ok());
         Self {
             fragments: is_fixed && matmul.cmma.contains(&config(FloatKind::F16, [16, 16, 16])),
             registers: lanes == 32 && matmul.mma.contains(&config(FloatKind::F16, [16, 8, 16])),
+            many_sums: capability.is_none_or(|capability| capability < 100),
             fp8: matmul.mma.contains(&config(FloatKind::E4M3, [16, 8, 32])),
             // No property names `wgmma`, which later chips lack. Only the compiler that takes inline
             // assembly offers the copy engine.
-            warpgroups: features.tma.contains(Tma::Base)
-                && properties.identity.fingerprint == "ptx_sm90",
+            warpgroups: features.tma.contains(Tma::Base) && capability == Some(90),
         }
     }
 }
@@ -186,6 +190,7 @@ impl Hardware {
                 matrices: Matrices {
                     fragments: lanes >= 32,
                     registers: lanes == 32,
+                    many_sums: true,
                     fp8: lanes == 32,
                     warpgroups: lanes == 32,
                 },

@@ -121,7 +121,9 @@ impl GemmPlan {
                 Kernel::Hopper(_) => matrices.warpgroups,
                 Kernel::Decode(plan) => in_registers(plan.converts),
                 Kernel::Tiles(plan) => {
-                    in_registers(plan.converts) && plan.shared_bytes() <= hardware.shared_bytes
+                    in_registers(plan.converts)
+                        && (plan.tokens < 128 || matrices.many_sums)
+                        && plan.shared_bytes() <= hardware.shared_bytes
                 }
                 Kernel::Cooperative(plan) => {
                     matrices.fragments

@@ -78,13 +78,13 @@ impl Tile {
             peak = max(peak, self.values[index]);
         }
         if greedy && peak > stats.peak {
-            let mut nearest = u32::MAX.runtime();
+            let mut earliest = 0usize;
             #[unroll]
-            for index in 0..self.held {
-                let offset = select(self.values[index] == peak, self.offset::<N>(index), u32::MAX);
-                nearest = min(nearest, offset);
+            for back in 0..self.held {
+                let index = comptime![self.held - 1 - back];
+                earliest = select(self.values[index] == peak, index, earliest);
             }
-            stats.first = self.first_column::<N>() + nearest;
+            stats.first = self.first_column::<N>() + self.offset::<N>(earliest);
         }
         self.weigh(peak, sharpness);
         let mut sum = 0.0f32;

@@ -36,7 +36,7 @@ pub fn report<F: Float, N: Size>(
     }
     let row = batch.row(index);
     let verdict = batch.verdict(&row);
-    let mut searcher = Searcher::new(comptime![batch.build.team]);
+    let mut searcher = Searcher::new(comptime![batch.build.team], true);
 
     let mut token = verdict.token;
     #[comptime]

@@ -13,16 +13,21 @@ pub struct Searcher {
     pub ledger: Ledger,
     pub keys: Reducer<u32>,
     histogram: Histogram,
+    #[cube(comptime)]
+    by_halves: bool,
 }
 
 #[cube]
 impl Searcher {
-    pub fn new(#[comptime] team: Team) -> Searcher {
+    /// `by_halves` loads half a chunk at a time, where a whole one would spill from the registers of a
+    /// full cube.
+    pub fn new(#[comptime] team: Team, #[comptime] by_halves: bool) -> Searcher {
         Searcher {
             shortlist: Shortlist::new(),
             ledger: Ledger::new(team),
             keys: Reducer::<u32>::new(team),
             histogram: Histogram::new(BINS, team),
+            by_halves,
         }
     }
 
@@ -59,7 +64,7 @@ impl Searcher {
         sync_cube();
         self.shortlist.clear();
         sync_cube();
-        let mut sweep = Sweep::new();
+        let mut sweep = Sweep::new(self.by_halves);
         while !sweep.is_over(row) {
             sweep.advance::<F, N>(batch, row, window);
             while sweep.runs != 0 {
@@ -96,7 +101,7 @@ impl Searcher {
         let mut run = Run::new();
         let mut highest = 0u32;
         let mut lowest = u32::MAX.runtime();
-        let mut sweep = Sweep::new();
+        let mut sweep = Sweep::new(self.by_halves);
         while !sweep.is_over(row) {
             sweep.advance::<F, N>(batch, row, &*window);
             while sweep.runs != 0 {

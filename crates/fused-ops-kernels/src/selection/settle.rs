@@ -55,7 +55,7 @@ fn search_row<F: Float, N: Size>(
     let build = comptime![batch.build];
     let scale = verdict.scale(row);
     let steps = Steps::new(row, verdict.peak, rank_key(verdict.pivot), comptime![build.bins]);
-    let mut searcher = Searcher::new(comptime![build.team]);
+    let mut searcher = Searcher::new(comptime![build.team], batch.has_bitmaps());
     let mut histogram = Histogram::new(comptime![build.bins], comptime![build.team]);
     batch.load_histogram(row, parts, &mut histogram);
     sync_cube();

@@ -39,7 +39,13 @@ impl Window {
     ///
     /// The values of a window on one side of zero are a range of bits, which one subtraction tests.
     /// A window that touches zero is widened to a range of magnitudes.
-    fn runs_to_read<F: Float, N: Size>(&self, batch: &Batch<F, N>, row: &Row, chunk: u32) -> u32 {
+    fn runs_to_read<F: Float, N: Size>(
+        &self,
+        batch: &Batch<F, N>,
+        row: &Row,
+        chunk: u32,
+        #[comptime] by_halves: bool,
+    ) -> u32 {
         let (top, bottom) = (rank_key(self.top), rank_key(self.bottom));
         let touches_zero = top >= SIGN_BIT && bottom <= SIGN_BIT;
         let compared = select(touches_zero, !SIGN_BIT, u32::MAX);
@@ -48,11 +54,9 @@ impl Window {
         let start = select(touches_zero, 0, min(top_bits, bottom_bits));
         let span = max(top_bits, bottom_bits) - start;
 
-        // A whole chunk and its words of a bitmap would spill from a full cube's registers.
-        let has_bitmaps = batch.has_bitmaps();
-        let held = comptime![if has_bitmaps { RUNS / 2 } else { RUNS }];
+        let held = comptime![if by_halves { RUNS / 2 } else { RUNS }];
         let mut runs = 0u32;
-        #[unroll(!has_bitmaps)]
+        #[unroll(!by_halves)]
         for turn in 0..comptime![(RUNS / held) as u32] {
             let first = turn * held as u32;
             let tokens = batch.scanned_runs(row, chunk, first, held);
@@ -79,12 +83,14 @@ pub struct Sweep {
     chunks: u32,
     pub runs: u32,
     chunk: u32,
+    #[cube(comptime)]
+    by_halves: bool,
 }
 
 #[cube]
 impl Sweep {
-    pub fn new() -> Sweep {
-        Sweep { next_stretch: UNIT_POS, chunks: 0, runs: 0, chunk: 0 }
+    pub fn new(#[comptime] by_halves: bool) -> Sweep {
+        Sweep { next_stretch: UNIT_POS, chunks: 0, runs: 0, chunk: 0, by_halves }
     }
 
     pub fn is_over(&self, row: &Row) -> bool {
@@ -100,7 +106,7 @@ impl Sweep {
         if self.chunks != 0 {
             self.chunk = self.next_stretch - (STRETCH - self.chunks.trailing_zeros()) * CUBE_DIM;
             self.chunks &= self.chunks - 1;
-            self.runs = window.runs_to_read::<F, N>(batch, row, self.chunk);
+            self.runs = window.runs_to_read::<F, N>(batch, row, self.chunk, self.by_halves);
         }
     }
 

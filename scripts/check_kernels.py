@@ -78,7 +78,7 @@ def nvidia_usage(ptx: Path) -> Usage:
     return Usage(figure("registers"), figure("bytes smem"), figure("bytes stack frame"))
 
 
-def compile_for(chip: Chip, program: Path, folder: Path) -> list[Path]:
+def compile_for(chip: Chip, command: list[Path], folder: Path) -> list[Path]:
     settings = {
         "FUSED_OPS_DEVICE": "rocm" if chip.is_amd else "cuda",
         "STUB_CHIP": chip.name,
@@ -87,16 +87,30 @@ def compile_for(chip: Chip, program: Path, folder: Path) -> list[Path]:
         "STUB_SHARED_BYTES": str(chip.shared_bytes),
         "STUB_FOLDER": str(folder),
     }
-    subprocess.run([program], env=os.environ | settings, check=True)
+    subprocess.run(command, env=os.environ | settings, check=True)
     return sorted(folder.iterdir())
 
 
+def compiled_serially(chip: Chip, program: Path) -> list[str]:
+    """With the kernel cache on, warm-up's threads must have loaded our kernels before the device."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
+        files = compile_for(chip, [program, Path(cache)], Path(folder))
+        kernels = [file.name.split(".") for file in files]
+    ours = [kernel for kernel in kernels if re.search("softmax|norm|quantize|gemm", kernel[1])]
+    if not ours:
+        return ["  nothing was launched with the kernel cache on"]
+    return [f"  {name} was not compiled ahead" for _, name, _, _, spares in ours if spares == "0"]
+
+
 def check(chip: Chip, program: Path) -> bool:
-    faults, usages = [], []
+    is_first_of_vendor = chip == next(other for other in CHIPS if other.is_amd == chip.is_amd)
+    has_cores = len(os.sched_getaffinity(0)) > 1
+    faults = compiled_serially(chip, program) if is_first_of_vendor and has_cores else []
+    usages = []
     codes: dict[str, bytes] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for file in compile_for(chip, program, Path(folder)):
-            _, name, units, launch_bytes = file.name.split(".")
+        for file in compile_for(chip, [program], Path(folder)):
+            _, name, units, launch_bytes, _ = file.name.split(".")
             # A name ends in the hash that CubeCL's disk cache goes by.
             if codes.setdefault(name, file.read_bytes()) != file.read_bytes():
                 faults.append(f"  {name} is the name of two kernels: see parts/variant.rs")

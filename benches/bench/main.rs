@@ -55,6 +55,8 @@ fn run(flags: Flags) -> Result<()> {
     if let Some(folder) = &flags.start_in {
         return warmup::start(folder);
     }
+    // It only shortens the run, and a build may lack it.
+    burn_fused_ops::enable_kernel_cache(Some(env!("CARGO_TARGET_TMPDIR").as_ref())).ok();
     let mut recorder = Recorder::new(Chosen::from_env()?, flags)?;
     limits::run(&mut recorder)?;
     softmax::run(&mut recorder)?;

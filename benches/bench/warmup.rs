@@ -66,30 +66,22 @@ pub fn start(folder: &Path) -> Result<()> {
     device.sync()?;
 
     let options = WarmUpOptions::default().with_cache(folder.join("tuning.json"));
-    let sampling = Workload::new(DTYPE, MAX_BATCH, MAX_TOKENS)
-        .with_sampler(config)
-        .with_mask(VOCAB)
-        .with_softmax(VOCAB, false);
-    let (begun, mut sampling_time) = (Instant::now(), 0.0);
-    let report = warm_up(&shape.describe(sampling, true), &options, device, |step| {
-        eprintln!("{:6.2} s: {}", begun.elapsed().as_secs_f64(), step.op);
-        if step.op == "rms_norm" {
-            sampling_time = micros(begun);
-        }
-    })?;
-    let whole = micros(begun);
+    let empty = Workload::new(DTYPE, MAX_BATCH, MAX_TOKENS);
+    let sampling = empty.clone().with_sampler(config).with_mask(VOCAB).with_softmax(VOCAB, false);
+    let (begun, mut tuned) = (Instant::now(), 0);
+    // In two calls, since one would compile the sampling ops beside the others.
+    let mut warm = |workload: &Workload| -> Result<f64> {
+        tuned += warm_up(workload, &options, device, |_| {})?.count(PlanSource::Tuned);
+        Ok(micros(begun))
+    };
+    let (sampling, whole) = (warm(&sampling)?, warm(&shape.describe(empty, true))?);
     let times = (0..100).map(|_| {
         let begun = Instant::now();
         request().map(|()| micros(begun))
     });
     let times: Vec<f64> = times.collect::<Result<_>>()?;
-    let start = Start {
-        tuned: report.count(PlanSource::Tuned),
-        sampling: sampling_time,
-        whole,
-        first_request: times[0],
-        hundredth_request: times[99],
-    };
+    let start =
+        Start { tuned, sampling, whole, first_request: times[0], hundredth_request: times[99] };
     println!("{}", serde_json::to_string(&start)?);
     Ok(())
 }

@@ -1,21 +1,43 @@
 //! Launches every kernel of the library, in every plan that warm-up would time, on the device that
 //! `FUSED_OPS_DEVICE` names. `scripts/check_kernels.py` runs it on a stub driver, and inspects them.
+//!
+//! Given a folder, it instead warms up a few ops with the kernel cache there.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use burn::tensor::{DType, Device, Tensor};
 use burn_fused_ops::{nn::RopeConfig, *};
 use fused_ops_workspace::{cli::exit, device::Chosen, llama::LayerShape};
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 const VOCAB: usize = 128_256;
 
 fn main() -> ExitCode {
-    exit(Chosen::from_env().and_then(|Chosen { device, .. }| {
-        [DType::BF16, DType::F16, DType::F32].into_iter().try_for_each(|dtype| run(dtype, &device))
-    }))
+    exit(match std::env::args_os().nth(1) {
+        Some(folder) => with_kernel_cache(folder.as_ref()),
+        None => Chosen::from_env().and_then(|Chosen { device, .. }| {
+            let dtypes = [DType::BF16, DType::F16, DType::F32];
+            dtypes.into_iter().try_for_each(|dtype| every_kernel(dtype, &device))
+        }),
+    })
 }
 
-fn run(dtype: DType, device: &Device) -> Result<()> {
+fn with_kernel_cache(folder: &Path) -> Result<()> {
+    enable_kernel_cache(Some(folder))?;
+    let workload = Workload::new(DType::BF16, 4, 4)
+        .with_softmax(1000, false)
+        .with_norm(256, false)
+        .with_fp8_linear([256, 256]);
+    let options = WarmUpOptions::default().with_cache(folder.join("tuning.json"));
+    let mut steps = Vec::new();
+    warm_up(&workload, &options, &Chosen::from_env()?.device, |step| {
+        steps.push((step.done, step.total));
+    })?;
+    let total = steps.len() - 1;
+    ensure!(steps.iter().copied().eq((0..=total).map(|done| (done, total))), "progress: {steps:?}");
+    Ok(())
+}
+
+fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     let layer = LayerShape::like_llama3(4096);
     let sampler = SamplerConfig::new(VOCAB, 1);
     let busy = sampler.with_history(1024).with_bias_entries(16).with_top_n(5);

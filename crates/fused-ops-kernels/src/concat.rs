@@ -1,6 +1,6 @@
 //! Joins the two parts of each head, as multi-head latent attention needs.
 
-use crate::{Hardware, Heads, Refusal, heads::*, parts::grid::*};
+use crate::{Hardware, Heads, Refusal, heads::*, listing::launch_or_list, parts::grid::*};
 use cubecl::prelude::*;
 
 /// Writes each head of `left`, followed by the same head of `right`, to `output`.
@@ -15,7 +15,7 @@ pub fn launch(client: &Client, left: &Heads, right: &Heads, output: &Heads) -> R
     let (grid, team) = item_grid(&hardware, items.div_ceil(TURNS));
     // SAFETY: `Heads` vouch for their buffers, their shapes agree, and the binder's vector fits each.
     unsafe {
-        concat::launch_unchecked(
+        launch_or_list!(concat(
             client,
             grid,
             team.cube_dim(),
@@ -28,7 +28,7 @@ pub fn launch(client: &Client, left: &Heads, right: &Heads, output: &Heads) -> R
             heads,
             [left_width / binder.vector, vectors],
             output.dtype,
-        );
+        ));
     }
     Ok(())
 }
@@ -36,7 +36,7 @@ pub fn launch(client: &Client, left: &Heads, right: &Heads, output: &Heads) -> R
 /// The vectors that a unit copies.
 const TURNS: usize = 2;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 fn concat<F: Float, N: Size>(
     left: &Strided<F, N>,
     right: &Strided<F, N>,

@@ -13,6 +13,7 @@ pub mod attention;
 pub mod blocks;
 pub mod concat;
 pub mod gemm;
+pub mod listing;
 pub mod mask;
 pub mod norm;
 pub mod overwrite;

@@ -88,12 +88,14 @@ fn name(handle: usize, name: &CStr) -> usize {
     handle
 }
 
-/// Saves the kernel as `number.name.units.shared_bytes`.
+/// Saves the kernel as `number.name.units.shared_bytes.spares`, where a spare is another load of its
+/// code that was never launched.
 fn launch(handle: usize, units: u32, shared_bytes: u32) {
-    let kernel = KERNELS.lock().expect("a panic here aborts")[handle - 1].take();
-    if let Some(Kernel { code, name }) = kernel {
-        let file =
-            format!("{}/{handle}.{name}.{units}.{shared_bytes}", setting::<String>("FOLDER"));
+    let mut kernels = KERNELS.lock().expect("a panic here aborts");
+    if let Some(Kernel { code, name }) = kernels[handle - 1].take() {
+        let spares = kernels.iter().flatten().filter(|other| other.code == code).count();
+        let folder: String = setting("FOLDER");
+        let file = format!("{folder}/{handle}.{name}.{units}.{shared_bytes}.{spares}");
         fs::write(&file, code).unwrap_or_else(|error| panic!("cannot write {file}: {error}"));
     }
 }

@@ -4,6 +4,7 @@ use crate::support::*;
 use burn::tensor::{DType, Device, Int, Tensor};
 use burn_fused_ops::{nn::*, *};
 use cubecl::launched::LaunchedKernels;
+use fused_ops_kernels::listing;
 use std::path::Path;
 use tempfile::TempDir;
 
@@ -15,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         nothing_is_compiled_after_guessing,
         calls_use_the_plans_of_their_own_device,
         progress_counts_every_op,
+        a_listing_names_the_kernels_and_runs_only_those_of_other_threads,
         the_kernel_cache_tells_variants_apart,
     );
 }
@@ -182,16 +184,37 @@ fn the_kernel_cache_tells_variants_apart(device: &Device) {
     }
 }
 
+fn a_listing_names_the_kernels_and_runs_only_those_of_other_threads(device: &Device) {
+    let input = || f32s(&[[3.0; 64]; 2], device);
+    let norm = || read(rms_norm(input(), f32s(&[[2.0; 64]], device).reshape([64]), 0.0));
+    let calls = || {
+        let options = MaskOptions::default().with_top_k(i32s(&[1, 1], device));
+        (norm(), norm(), read(top_k_top_p(input(), &options)))
+    };
+    let ((unrun, beside), listed) = listing::list(|| {
+        (calls().0, std::thread::scope(|scope| scope.spawn(norm).join().unwrap()))
+    });
+    assert!(unrun == [[3.0; 64]; 2] && (beside[1][63] - 2.0).abs() < 1e-5, "{unrun:?} {beside:?}");
+
+    let mut listed: Vec<_> = listed.iter().map(|kernel| kernel.id().stable_hash()).collect();
+    let mut used = launched(device, || drop(calls()));
+    listed.sort_unstable();
+    used.sort_unstable();
+    assert_eq!((listed.len(), listed), (5, used));
+}
+
 fn progress_counts_every_op(device: &Device) {
     let folder = TempDir::new().unwrap();
     let workload = Workload::new(DType::F32, 1, 1).with_softmax(8, true).with_norm(8, true);
     let (options, mut steps) =
         (WarmUpOptions::default().with_cache(folder.path().join("a")), vec![]);
     warm_up(&workload, &options, device, |step| {
-        steps.push(format!("{}/{} {}", step.done, step.total, step.op));
+        steps.push(format!("{} {}", step.total - step.done, step.op));
     })
     .unwrap();
-    assert_eq!(steps, ["0/2 softmax", "1/2 rms_norm", "2/2 "]);
+    // A `cubecl.toml` may have turned the kernel cache on.
+    steps.retain(|step| !step.ends_with("kernels"));
+    assert_eq!(steps, ["2 softmax", "1 rms_norm", "0 "]);
 }
 
 fn a_workload_out_of_range_is_refused(device: &Device) {

@@ -1,6 +1,8 @@
 //! Tuning and compiling at model load.
 
 mod cache;
+mod chooser;
+mod compilers;
 mod kernel_cache;
 mod report;
 mod rig;
@@ -12,18 +14,12 @@ pub use kernel_cache::enable_kernel_cache;
 pub use report::{PlanSource, WarmUpEntry, WarmUpProgress, WarmUpReport};
 pub use workload::{HeadShape, Workload};
 
-use crate::{
-    Error, Plan,
-    plan::{self, Key, tuned},
-    setters::setters,
-};
+use crate::{Error, plan, setters::setters};
 use burn::tensor::Device;
-use cache::Cache;
-use cubecl::client::Client;
-use fused_ops_kernels::Hardware;
+use chooser::Chooser;
+use compilers::Compilers;
 use rig::Rig;
-use std::{collections::HashSet, path::PathBuf, time::Instant};
-use timing::Race;
+use std::{path::PathBuf, time::Instant};
 
 /// The options of [`warm_up`].
 ///
@@ -70,6 +66,8 @@ pub enum Tuning {
 /// Chooses a plan for each op of `workload` and each power of two of rows, and compiles them all.
 /// Later calls on `device` use those plans, and compile nothing. Only scratch buffers are touched.
 ///
+/// On CUDA and ROCm it compiles on many cores, if [`enable_kernel_cache`] was called.
+///
 /// Trouble with the cache is a warning in the report. On Flex there is nothing to do. It captures
 /// graphs, so meanwhile no other thread may wait on a CUDA device.
 ///
@@ -98,88 +96,26 @@ pub fn warm_up(
 ) -> Result<WarmUpReport, Error> {
     let (start, device) = (Instant::now(), &device.clone().without_autodiff());
     workload.validate(device)?;
-    let (total, mut entries, mut warnings) = (workload.needs.len(), Vec::new(), Vec::new());
+    let (mut total, mut entries, mut warnings) = (workload.needs.len(), Vec::new(), Vec::new());
     if let Some(client) = plan::client(device) {
-        let cache = Cache::open(options.cache.clone(), &client);
-        let mut chooser =
-            Chooser { client, cache, tuning: options.tuning, exhaustive: options.exhaustive };
-        let mut chosen = HashSet::new();
-        for (done, need) in workload.needs.iter().enumerate() {
-            progress(WarmUpProgress { done, total, op: need.name() });
-            let mut rig = Rig::new(need, workload, device, chooser.client.clone())?;
-            if let Some(key) = rig.key.filter(|key| chosen.insert(*key)) {
-                entries.push(chooser.choose(key, &mut rig)?);
-            }
-            chooser.compile(&mut rig)?;
+        let mut chooser = Chooser::new(client.clone(), options);
+        let rig = |need| Rig::new(need, workload, device, client.clone());
+        let mut done = 0;
+        if let Some(compilers) = Compilers::beside(&client) {
+            let kernels = chooser.foresee(workload.needs.iter().map(rig), device)?;
+            total += kernels.len();
+            compilers.compile(kernels, || {
+                progress(WarmUpProgress { done, total, op: "kernels" });
+                done += 1;
+            });
         }
-        warnings = chooser.cache.warnings;
+        for (done, need) in (done..).zip(&workload.needs) {
+            progress(WarmUpProgress { done, total, op: need.name() });
+            entries.extend(chooser.ready(&mut rig(need)?)?);
+        }
+        warnings = chooser.into_warnings();
     }
     progress(WarmUpProgress { done: total, total, op: "" });
     let (kernel_cache, elapsed) = (kernel_cache::is_on(), start.elapsed());
     Ok(WarmUpReport { entries, warnings, kernel_cache, elapsed })
-}
-
-struct Chooser {
-    client: Client,
-    cache: Cache,
-    tuning: Tuning,
-    exhaustive: bool,
-}
-
-impl Chooser {
-    fn choose(&mut self, key: Key, rig: &mut Rig) -> Result<WarmUpEntry, Error> {
-        let hardware = &Hardware::of(&self.client);
-        let cached = match self.tuning {
-            Tuning::Afresh => Default::default(),
-            _ => self.cache.plans(key, hardware),
-        };
-        let buckets = tuned::bucket(rig.most_rows) + 1;
-        let (mut race, mut source) = (Race::new(rig), PlanSource::Reused);
-        let (mut plans, mut timed) = (Vec::new(), Vec::new());
-        for rows in (0..buckets).map(|bucket| 1 << bucket) {
-            plans.push(match cached.get(&rows) {
-                Some(&plan) => plan,
-                None if self.tuning == Tuning::CacheOnly => {
-                    source = PlanSource::Guessed;
-                    key.legal(hardware, rows)[0]
-                }
-                None => {
-                    source = PlanSource::Tuned;
-                    let candidates = match self.exhaustive {
-                        true => key.legal(hardware, rows),
-                        false => key.promising(hardware, rows, buckets),
-                    };
-                    let winner = race.winner(rows, &candidates)?;
-                    timed.push((rows, winner));
-                    winner
-                }
-            });
-        }
-        drop(race);
-        if !timed.is_empty() {
-            self.cache.store(key, &timed);
-            rig.device.memory_cleanup();
-        }
-
-        let listed = (0..).map(|bucket| 1 << bucket).zip(plans.iter().copied()).collect();
-        // The cache may also know batches larger than this workload's.
-        let larger =
-            (buckets as u32..).map_while(|bucket| cached.get(&1usize.checked_shl(bucket)?));
-        plans.extend(larger);
-        tuned::install(&self.client, key, &plans);
-        Ok(WarmUpEntry { op: key.to_string(), source, plans: listed })
-    }
-
-    /// Besides its plan, a kernel varies with the rows only at thresholds: past one row, and where
-    /// a cube or an index grows. So the two ends of each plan's range reach every kernel.
-    fn compile(&self, rig: &mut Rig) -> Result<(), Error> {
-        let (key, most) = (rig.key, rig.most_rows);
-        let plan = |rows: usize| key.and_then(|key| tuned::find(&self.client, key, rows));
-        let edges = (0..tuned::bucket(most)).map(|bucket| 1 << bucket);
-        let changes = edges.filter(|&rows| rows == 1 || plan(rows) != plan(rows + 1));
-        let mut counts: Vec<usize> = changes.flat_map(|rows| [rows, rows + 1]).collect();
-        counts.push(most);
-        counts.dedup();
-        counts.into_iter().try_for_each(|rows| rig.run_every_form(rows, Plan::default()))
-    }
 }

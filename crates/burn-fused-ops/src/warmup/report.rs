@@ -3,7 +3,8 @@
 use crate::Plan;
 use std::{fmt, time::Duration};
 
-/// How far [`warm_up`](crate::warm_up) has come. It is given before each op, and once at the end.
+/// How far [`warm_up`](crate::warm_up) has come. It is given at each step, and once at the end. A
+/// step is an op, or one of the kernels that are first compiled in parallel.
 ///
 /// ```
 /// # use burn::tensor::*;
@@ -17,11 +18,11 @@ use std::{fmt, time::Duration};
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct WarmUpProgress<'a> {
-    /// The ops that are ready.
+    /// The steps that are over.
     pub done: usize,
-    /// The ops of the workload.
+    /// All the steps.
     pub total: usize,
-    /// The op that is next, or nothing at the end.
+    /// The op that is next, or `kernels`, or nothing at the end.
     pub op: &'a str,
 }
 

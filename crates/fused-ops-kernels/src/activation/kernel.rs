@@ -28,7 +28,7 @@ pub struct Extent {
     nested: bool,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn activate<F: Float, N: Size>(
     input: &Strided<F, N>,
     output: &mut Strided<F, N>,

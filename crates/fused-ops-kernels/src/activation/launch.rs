@@ -1,5 +1,7 @@
 use super::kernel::{Activation, ExtentLaunch, activate};
-use crate::{Hardware, Heads, Refusal, heads::Binder, parts::grid::item_grid};
+use crate::{
+    Hardware, Heads, Refusal, heads::Binder, listing::launch_or_list, parts::grid::item_grid,
+};
 use cubecl::prelude::*;
 
 /// Writes the activation of `input` to `output`, which may be the same. If `gated`, `input` is
@@ -20,7 +22,7 @@ pub fn launch(
     let (grid, team) = item_grid(&hardware, items);
     // SAFETY: `Heads` vouch for their buffers, their shapes agree, and the binder's vector fits both.
     unsafe {
-        activate::launch_unchecked(
+        launch_or_list!(activate(
             client,
             grid,
             team.cube_dim(),
@@ -32,7 +34,7 @@ pub fn launch(
             activation,
             gated,
             output.dtype,
-        );
+        ));
     }
     Ok(())
 }

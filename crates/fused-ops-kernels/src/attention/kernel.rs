@@ -27,7 +27,7 @@ pub struct Extent {
     vectors: usize,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn attend<F: Float, N: Size, W: Size>(
     queries: &Strided<F, N>,

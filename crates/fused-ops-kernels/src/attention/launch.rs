@@ -5,8 +5,8 @@ use super::{
     stream::Scoring,
 };
 use crate::{
-    Hardware, Heads, PerRow, Refusal, Rows, heads::Binder, parts::grid::row_grid,
-    rows::whole_buffer, store::Store,
+    Hardware, Heads, PerRow, Refusal, Rows, heads::Binder, listing::launch_or_list,
+    parts::grid::row_grid, rows::whole_buffer, store::Store,
 };
 use cubecl::prelude::*;
 
@@ -78,7 +78,7 @@ impl Attention<'_> {
         // SAFETY: `Heads`, `Rows`, `PerRow` and `Store::arg` vouch for their buffers, and the assertion
         // for their agreement. The kernel clamps each length, token, page and vector.
         unsafe {
-            attend::launch_unchecked(
+            launch_or_list!(attend(
                 client,
                 row_grid(sequences, tiles * splits),
                 CubeDim::new_1d(geometry.units as u32),
@@ -103,7 +103,7 @@ impl Attention<'_> {
                 ExtentLaunch::new(sequences, heads, heads / kv_heads, kv_heads * vectors),
                 geometry,
                 dtype,
-            );
+            ));
         }
         if splits == 1 {
             return Ok(());
@@ -113,7 +113,7 @@ impl Attention<'_> {
         let sharers = SHARERS.min(team.lanes as usize);
         // SAFETY: the scratch has a row for each part of each head, and the kernel clamps its item.
         unsafe {
-            merge_parts::launch_unchecked(
+            launch_or_list!(merge_parts(
                 client,
                 row_grid((items * sharers).div_ceil(team.units as usize), 1),
                 team.cube_dim(),
@@ -126,7 +126,7 @@ impl Attention<'_> {
                 vectors,
                 sharers,
                 dtype,
-            );
+            ));
         }
         Ok(())
     }

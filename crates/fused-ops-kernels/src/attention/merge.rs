@@ -90,7 +90,7 @@ pub fn merge_streams<F: Float, N: Size>(
 }
 
 /// `sharers` lanes take the parts of one vector in turn.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn merge_parts<F: Float, N: Size>(
     output: &mut Strided<F, N>,
     parts: &Parts<N>,

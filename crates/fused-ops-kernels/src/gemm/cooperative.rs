@@ -34,7 +34,7 @@ impl Cooperative {
     }
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn cooperative_gemm<O: Float>(
     activations: &Operand,
     weights: &Operand,

@@ -13,7 +13,7 @@ pub struct Decode {
     pub converts: bool,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn decode_gemm<O: Float>(
     activations: &Operand,
     weights: &Operand,

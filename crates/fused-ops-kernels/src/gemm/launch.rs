@@ -10,7 +10,10 @@ use super::{
     tiles::tiles_gemm,
     tiling::Tiling,
 };
-use crate::{Hardware, Refusal, blocks::Blocks, parts::grid::row_grid, rows::whole_buffer};
+use crate::{
+    Hardware, Refusal, blocks::Blocks, listing::launch_or_list, parts::grid::row_grid,
+    rows::whole_buffer,
+};
 use cubecl::{prelude::*, server::Handle};
 
 /// The buffers of a GEMM.
@@ -57,7 +60,7 @@ impl Gemm<'_> {
                 // SAFETY: `Blocks` vouch for their buffers, and the assertion for the rest. Operands
                 // clamp their rows, copies stop at the edge, and the epilogue tests each store.
                 unsafe {
-                    $kernel::launch_unchecked(
+                    launch_or_list!($kernel(
                         client,
                         $grid,
                         CubeDim::new_1d(plan.units() as u32),
@@ -68,7 +71,7 @@ impl Gemm<'_> {
                         tiling,
                         $settings,
                         self.dtype,
-                    )
+                    ))
                 }
             };
         }

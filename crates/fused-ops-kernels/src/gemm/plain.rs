@@ -12,7 +12,7 @@ pub struct Plain {
     pub sharers: usize,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn plain_gemm<O: Float>(
     activations: &Operand,
     weights: &Operand,

@@ -34,7 +34,7 @@ impl Tiles {
     }
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn tiles_gemm<O: Float>(
     activations: &Operand,
     weights: &Operand,

@@ -4,7 +4,7 @@ use crate::{
 };
 use cubecl::prelude::*;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn apply_mask<F: Float, N: Size>(
     batch: &Batch<F, N>,
     output: &mut [Vector<F, N>],

@@ -1,6 +1,7 @@
 use super::kernel::apply_mask;
 use crate::{
     PerRow, Refusal, Rows,
+    listing::launch_or_list,
     selection::{
         SelectionPlan,
         pipeline::{Pipeline, Task},
@@ -26,7 +27,7 @@ pub fn launch(
     let (grid, cube_dim) = pipeline.pass(pipeline.dense_chunks);
     // SAFETY: see `Pipeline::batch`. The pipeline's vector fits the output too.
     unsafe {
-        apply_mask::launch_unchecked(
+        launch_or_list!(apply_mask(
             client,
             grid,
             cube_dim,
@@ -36,7 +37,7 @@ pub fn launch(
             logits.result_buffer(output),
             result.stride / pipeline.vector,
             logits.dtype,
-        );
+        ));
     }
     Ok(())
 }

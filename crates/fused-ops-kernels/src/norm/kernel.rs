@@ -28,7 +28,7 @@ pub struct Extent {
     nested: bool,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn rms_norm<F: Float, W: Float, N: Size>(
     input: &Strided<F, N>,

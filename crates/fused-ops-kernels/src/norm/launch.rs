@@ -2,7 +2,9 @@ use super::{
     NormPlan,
     kernel::{AddendLaunch, ExtentLaunch, rms_norm},
 };
-use crate::{Hardware, Heads, Refusal, Rms, heads::Binder, parts::grid::row_grid};
+use crate::{
+    Hardware, Heads, Refusal, Rms, heads::Binder, listing::launch_or_list, parts::grid::row_grid,
+};
 use cubecl::prelude::*;
 
 /// With their weights, more would spill from the 64 registers that a unit of a full cube has.
@@ -63,7 +65,7 @@ impl Norm<'_> {
         // SAFETY: `Heads` vouch for their buffers, all have one shape, and the binder's vector fits
         // each. The kernel clamps or tests its row and its vectors.
         unsafe {
-            rms_norm::launch_unchecked(
+            launch_or_list!(rms_norm(
                 client,
                 row_grid(rows.div_ceil((plan.team.units / plan.row_units) as usize), 1),
                 plan.team.cube_dim(),
@@ -77,7 +79,7 @@ impl Norm<'_> {
                 ExtentLaunch::new(rows, heads, vectors, held, turns > held, nested),
                 plan,
                 [dtype, self.weight.dtype],
-            );
+            ));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::{
 use cubecl::prelude::*;
 
 /// A unit does one run. `vectors` counts those of a row of the result.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn quantize<F: Float, N: Size>(
     input: &Strided<F, N>,
     target: &mut Target,
@@ -36,7 +36,7 @@ pub fn quantize<F: Float, N: Size>(
 }
 
 /// A cube does one row. A unit keeps its first run in registers, and reads any others twice.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn norm_and_quantize<F: Float, W: Float, N: Size>(
     input: &Strided<F, N>,

@@ -7,6 +7,7 @@ use crate::{
     activation::Activation,
     blocks::{BLOCK, Blocks, Layout},
     heads::Binder,
+    listing::launch_or_list,
     norm::Residual,
     parts::grid::{item_grid, row_grid},
 };
@@ -28,7 +29,7 @@ pub fn pointwise(
     // SAFETY: `Heads` and `Blocks` vouch for their buffers, which have one shape. The kernel clamps
     // what it reads, and tests what it writes.
     unsafe {
-        quantize::launch_unchecked(
+        launch_or_list!(quantize(
             client,
             grid,
             team.cube_dim(),
@@ -39,7 +40,7 @@ pub fn pointwise(
             width / binder.vector,
             gate,
             input.dtype,
-        );
+        ));
     }
     Ok(())
 }
@@ -66,7 +67,7 @@ pub fn normed(
     let (target, runs) = Target::arg(output, team);
     // SAFETY: as in `pointwise`.
     unsafe {
-        norm_and_quantize::launch_unchecked(
+        launch_or_list!(norm_and_quantize(
             client,
             row_grid(rows, 1),
             team.cube_dim(),
@@ -81,7 +82,7 @@ pub fn normed(
             team,
             runs > team.units as usize,
             [dtype, weight.dtype],
-        );
+        ));
     }
     Ok(())
 }

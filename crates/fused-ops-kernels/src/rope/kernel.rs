@@ -45,7 +45,7 @@ pub struct Extent {
     _variant: Variant,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn rope<F: Float, G: Float, N: Size, W: Size>(
     queries: &mut Flow<F, N>,

@@ -5,6 +5,7 @@ use super::{
 use crate::{
     Hardware, Heads, PerRow, Refusal, Rms,
     heads::Binder,
+    listing::launch_or_list,
     parts::{grid::item_grid, variant::Variant},
     store::{Slots, Store},
 };
@@ -85,7 +86,7 @@ impl Rope {
         // SAFETY: `Heads`, `Store::arg` and `PerRow` vouch for their buffers, and `assert_shapes` for
         // their agreement. The kernel clamps or tests each token, position, slot and vector.
         unsafe {
-            rope::launch_unchecked(
+            launch_or_list!(rope(
                 client,
                 grid,
                 team.cube_dim(),
@@ -116,7 +117,7 @@ impl Rope {
                     Variant::of([self.norms.is_some(), self.cache.is_some()]),
                 ),
                 [dtype, self.norms.as_ref().map_or(dtype, |norms| norms.weights[0].dtype)],
-            );
+            ));
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub(super) fn flag(row: &Row, verdict: &Verdict) -> u32 {
 }
 
 /// For steps whose other launches still needed the slots as they were.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub(super) fn conclude_later<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     draws: &mut Draws,

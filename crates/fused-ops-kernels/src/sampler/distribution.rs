@@ -23,7 +23,7 @@ pub fn share(row: &Row, verdict: &Verdict, key: u32, token: u32, #[comptime] log
 }
 
 /// Writes whole rows, with the adjusted tokens as not kept.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn write_dense<F: Float, N: Size>(
     batch: &Batch<F, N>,
     output: &mut [Vector<f32, N>],
@@ -62,7 +62,7 @@ pub fn write_dense<F: Float, N: Size>(
 }
 
 /// Then overwrites the adjusted tokens.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn write_adjusted<F: Float, N: Size>(
     batch: &Batch<F, N>,
     output: &mut [f32],

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     PerRow, Refusal, Rows,
+    listing::launch_or_list,
     selection::{
         SelectionPlan,
         pipeline::{Pipeline, Task},
@@ -79,7 +80,7 @@ impl<'a> Step<'a> {
             let (grid, cube_dim) = pipeline.cube_per_row();
             // SAFETY: see `Pipeline::batch`; `arg` checks the other buffers.
             unsafe {
-                conclude_later::launch_unchecked(
+                launch_or_list!(conclude_later(
                     self.client,
                     grid,
                     cube_dim,
@@ -88,7 +89,7 @@ impl<'a> Step<'a> {
                     pipeline.batch(),
                     draws.arg(self.logits.count),
                     self.logits.dtype,
-                );
+                ));
             }
             return Ok(());
         }
@@ -118,7 +119,7 @@ impl<'a> Step<'a> {
         // leaves only tokens that are in the vocabulary.
         unsafe {
             let (batch, stride) = (pipeline.pass_batch(), output.stride / vector);
-            write_dense::launch_unchecked(
+            launch_or_list!(write_dense(
                 client,
                 dense_grid,
                 cube_dim,
@@ -130,10 +131,10 @@ impl<'a> Step<'a> {
                 stride,
                 log,
                 dtype,
-            );
+            ));
             if most_chunks > dense_chunks {
                 let (batch, stride) = (pipeline.pass_batch(), output.stride);
-                write_adjusted::launch_unchecked(
+                launch_or_list!(write_adjusted(
                     client,
                     adjusted_grid,
                     cube_dim,
@@ -144,7 +145,7 @@ impl<'a> Step<'a> {
                     stride,
                     log,
                     dtype,
-                );
+                ));
             }
         }
         Ok(())
@@ -176,7 +177,7 @@ impl Logprobs {
         let (grid, cube_dim) = pipeline.cube_per_row();
         // SAFETY: see `Pipeline::batch`; `word_per_row` checks the other buffers.
         unsafe {
-            report::launch_unchecked(
+            launch_or_list!(report(
                 pipeline.client,
                 grid,
                 cube_dim,
@@ -187,7 +188,7 @@ impl Logprobs {
                 word_per_row(&self.drawn, rows),
                 top.into(),
                 pipeline.logits.dtype,
-            );
+            ));
         }
     }
 }

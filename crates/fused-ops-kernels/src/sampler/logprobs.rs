@@ -22,7 +22,7 @@ pub struct Top {
 }
 
 /// Describes the distribution in `batch`. The tokens come from `drawn`, or else its own verdicts.
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn report<F: Float, N: Size>(
     batch: &Batch<F, N>,
     drawn: ComptimeOption<&[u32]>,

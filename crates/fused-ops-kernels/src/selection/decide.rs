@@ -13,7 +13,7 @@ use crate::{
 };
 use cubecl::prelude::*;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn decide<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     draws: ComptimeOption<&mut Draws>,
@@ -134,7 +134,7 @@ fn truncate<F: Float, N: Size>(
     let mut floor = row.min_p_floor(scale.peak);
     let mut goal = Tally::top(row.top_k);
     if row.weighs_all() {
-        goal = Tally::nucleus(verdict.mass, row.top_p);
+        goal = verdict.nucleus(row);
         floor = nucleus_floor(row, scale, verdict.mass, batch.vocab);
     }
     if row.top_k > 0 || row.weighs_all() {

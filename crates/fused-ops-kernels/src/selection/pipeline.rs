@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Hardware, PerRow, Refusal, Rows, Team,
+    listing::launch_or_list,
     parts::{grid::row_grid, variant::Variant},
     rows::whole_buffer,
     sampler::{SlotMap, conclude::DrawBuffers},
@@ -108,7 +109,7 @@ impl<'a> Pipeline<'a> {
         let (parts, truncates) = (self.plan.parts, self.task.truncates);
         // SAFETY: see `batch`. The scratch has room for a histogram from each part.
         unsafe {
-            scan::launch_unchecked(
+            launch_or_list!(scan(
                 client,
                 pass_grid,
                 pass_dim,
@@ -116,9 +117,9 @@ impl<'a> Pipeline<'a> {
                 vector,
                 self.pass_batch(),
                 dtype,
-            );
+            ));
             let part_cubes = row_grid(rows, parts as usize);
-            decide::launch_unchecked(
+            launch_or_list!(decide(
                 client,
                 part_cubes,
                 row_dim,
@@ -127,9 +128,9 @@ impl<'a> Pipeline<'a> {
                 self.batch(),
                 draws_in(!truncates),
                 dtype,
-            );
+            ));
             if truncates {
-                settle::launch_unchecked(
+                launch_or_list!(settle(
                     client,
                     row_cubes,
                     search_team.cube_dim(),
@@ -139,7 +140,7 @@ impl<'a> Pipeline<'a> {
                     draws_in(true),
                     parts,
                     dtype,
-                );
+                ));
             }
         }
     }

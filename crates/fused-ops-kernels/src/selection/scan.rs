@@ -4,7 +4,7 @@ use super::{batch::*, chunk::*, rank::*};
 use crate::parts::{grid::*, weight::*};
 use cubecl::prelude::*;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: ElemType) {
     // Backwards, so that the adjusted tokens, with their long chains of loads, start first.
     let chunk = cubes_after(CUBE_POS_X, CUBE_COUNT_X) * CUBE_DIM + UNIT_POS;

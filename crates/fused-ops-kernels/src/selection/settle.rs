@@ -18,7 +18,7 @@ const TRIAL_DRAW: u32 = 1;
 const TOP_P: u32 = 2;
 const DRAW: u32 = 3;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn settle<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     draws: ComptimeOption<&mut Draws>,

@@ -33,7 +33,7 @@ pub struct Extent {
     pub held: u32,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn softmax<F: Float, O: Float, N: Size>(
     input: &[Vector<F, N>],
     output: &mut [Vector<O, N>],

@@ -4,7 +4,8 @@ use super::{
     stats::PARTIAL_WORDS,
 };
 use crate::{
-    Hardware, PerRow, Refusal, Rows, heads::VECTOR_BYTES, parts::grid::row_grid, rows::whole_buffer,
+    Hardware, PerRow, Refusal, Rows, heads::VECTOR_BYTES, listing::launch_or_list,
+    parts::grid::row_grid, rows::whole_buffer,
 };
 use cubecl::prelude::*;
 
@@ -40,7 +41,7 @@ pub fn launch(
         // SAFETY: `Rows` and `PerRow` vouch for their buffers, and `fits_vector` for the last
         // vector of a row. Only the split phases touch the partials, one for each cube.
         unsafe {
-            softmax::launch_unchecked(
+            launch_or_list!(softmax(
                 client,
                 row_grid(input.count, cubes),
                 plan.team.cube_dim(),
@@ -61,7 +62,7 @@ pub fn launch(
                 ),
                 phase,
                 [input.dtype, result.dtype],
-            );
+            ));
         }
     }
     Ok(())

@@ -53,7 +53,7 @@ impl Extent {
     }
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn scatter<F: Float, N: Size, W: Size>(
     keys: &Strided<F, N>,
     values: &Strided<F, N>,
@@ -76,7 +76,7 @@ pub fn scatter<F: Float, N: Size, W: Size>(
     }
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn gather<F: Float, N: Size, W: Size>(
     keys: &mut Strided<F, N>,
     values: &mut Strided<F, N>,

@@ -2,7 +2,10 @@ use super::{
     Store,
     kernel::{self, ExtentLaunch, TargetsLaunch},
 };
-use crate::{Hardware, Heads, PerRow, Refusal, heads::Binder, parts::grid::item_grid};
+use crate::{
+    Hardware, Heads, PerRow, Refusal, heads::Binder, listing::launch_or_list,
+    parts::grid::item_grid,
+};
 use cubecl::prelude::*;
 
 /// The stores of keys and of values, and each token's row in them: `id × mult + offset`. A token
@@ -48,7 +51,7 @@ macro_rules! launcher {
             // SAFETY: `Heads`, `Store::arg` and `PerRow` vouch for their buffers, and `targets`
             // admits only rows that exist.
             unsafe {
-                kernel::$name::launch_unchecked(
+                launch_or_list!(kernel::$name(
                     client,
                     grid,
                     team.cube_dim(),
@@ -62,7 +65,7 @@ macro_rules! launcher {
                     slots.targets(tokens),
                     ExtentLaunch::new(items, heads, vectors),
                     dtype,
-                );
+                ));
             }
             Ok(())
         }

@@ -10,6 +10,8 @@ use burn::tensor::{Device, Tensor};
 pub fn norm(width: usize, gemma: bool, workload: &Workload, device: &Device) -> Parts {
     let weight = Tensor::<1>::empty([width], (device, workload.weight_dtype));
     let call = move |Trial { input, form, plan, .. }: Trial| {
+        // The forms that quantise are not tuned.
+        let plan = if form < 3 { plan } else { Plan::default() };
         let options = NormOptions::new(1e-6).with_gemma(gemma).with_plan(plan);
         let (weight, residual) = (weight.clone(), unwritten_like(input.dims(), &input));
         let _sharer = (form % 3 == 2).then(|| residual.clone());

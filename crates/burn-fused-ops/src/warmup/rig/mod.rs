@@ -7,7 +7,11 @@ mod sampling;
 pub use sampling::Logits;
 
 use super::{Workload, workload::Need};
-use crate::{Error, Plan, graph::Written, plan::Key};
+use crate::{
+    Error, Plan,
+    graph::Written,
+    plan::{Key, tuned::bucket},
+};
 use burn::tensor::{DType, Device, Int, Tensor};
 use cubecl::client::Client;
 
@@ -81,7 +85,21 @@ impl Rig {
         (self.call)(Trial { input: input.clone(), form: 0, plan, turn })
     }
 
-    pub fn run_every_form(&mut self, rows: usize, plan: Plan) -> Result<(), Error> {
+    /// Launches every kernel of the op, given the plan for each bucket of rows.
+    ///
+    /// Besides its plan, a kernel varies with the rows only at thresholds: past one row, and where
+    /// a cube or an index grows. So the two ends of each plan's range reach every kernel.
+    pub fn run_every_kernel(&mut self, plans: &[Plan]) -> Result<(), Error> {
+        let plan = |rows: usize| plans.get(bucket(rows)).copied().unwrap_or_default();
+        let edges = (0..bucket(self.most_rows)).map(|bucket| 1 << bucket);
+        let changes = edges.filter(|&rows| rows == 1 || plan(rows) != plan(rows + 1));
+        let mut counts: Vec<usize> = changes.flat_map(|rows| [rows, rows + 1]).collect();
+        counts.push(self.most_rows);
+        counts.dedup();
+        counts.into_iter().try_for_each(|rows| self.run_every_form(rows, plan(rows)))
+    }
+
+    fn run_every_form(&mut self, rows: usize, plan: Plan) -> Result<(), Error> {
         for form in 0..self.forms {
             // An op has one kernel for an input that it may overwrite, and one for a shared input.
             for is_shared in [false, true] {

@@ -11,6 +11,7 @@ const SLAB_SUMS: usize = 16;
 
 #[cube(
     launch_unchecked,
+    create_dummy_kernel,
     address_type = "dynamic",
     cluster_dim = CubeDim::new_1d(plan.cluster_cubes() as u32)
 )]

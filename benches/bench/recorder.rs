@@ -181,7 +181,7 @@ impl Recorder {
 
     /// A run of every case drops those that the benchmark no longer has.
     pub fn finish(mut self) -> Result<()> {
-        if self.flags.filters.is_empty() {
+        if self.flags.filters.is_empty() && !self.flags.ours_only {
             self.cases.retain(|line| self.timed.iter().any(|name| line["case"] == *name));
         }
         self.save()

@@ -164,10 +164,13 @@ fn a_version_1_file_opens_whole(_: &Device) {
 
 fn a_merge_names_what_is_wrong(_: &Device) {
     let folder = TempDir::new().unwrap();
-    let [good, cut, missing] = ["good", "cut", "missing"].map(|name| folder.path().join(name));
+    let [good, cut, missing, odd] =
+        ["good", "cut", "missing", "odd"].map(|name| folder.path().join(name));
     fs::write(&good, VERSION_1).unwrap();
     fs::write(&cut, &VERSION_1[..99]).unwrap();
+    fs::write(&odd, "{\"version\": 1,\n\"entries\": 5}").unwrap();
     for (target, source, cause) in [
+        (&good, &odd, "expected a sequence at line 2"),
         (&good, &cut, "cut is damaged"),
         (&cut, &good, "cut is damaged"),
         (&good, &missing, "missing does not exist"),

@@ -208,6 +208,18 @@ mod tests {
     }
 
     #[test]
+    fn the_largest_tile_needs_many_sums() {
+        let [mut nvidia, ..] = Hardware::samples();
+        for many_sums in [true, false] {
+            nvidia.matrices.many_sums = many_sums;
+            let plans = GemmPlan::legal(&nvidia, [4096; 3]);
+            let is_largest =
+                |plan: &GemmPlan| matches!(plan.0, Kernel::Tiles(tiles) if tiles.tokens == 128);
+            assert_eq!(plans.iter().any(is_largest), many_sums);
+        }
+    }
+
+    #[test]
     fn what_cannot_run_is_refused() {
         let [nvidia, amd, ..] = Hardware::samples();
         let hopper = GemmPlan::best(&nvidia, [4096; 3], None).unwrap();

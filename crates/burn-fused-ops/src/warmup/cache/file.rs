@@ -28,22 +28,15 @@ pub fn read(path: &Path) -> Result<Option<Contents>, Flaw> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         return Err(Flaw::Unreadable(io::Error::other("it is not a regular file")));
     }
-    let json: Value = match crate::json::read(path) {
-        Ok(json) => json,
-        Err(error) => {
-            return match error.kind() {
-                ErrorKind::NotFound => Ok(None),
-                ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
-                    Err(Flaw::Damaged(error.to_string()))
-                }
-                _ => Err(Flaw::Unreadable(error)),
-            };
-        }
+    let text = match crate::json::text(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(Flaw::Unreadable)?,
     };
+    let damaged = |error: serde_json::Error| Flaw::Damaged(error.to_string());
+    let json: Value = serde_json::from_str(&text).map_err(damaged)?;
     match json["version"].as_u64() {
-        Some(VERSION) => {
-            serde_json::from_value(json).map_err(|error| Flaw::Damaged(error.to_string()))
-        }
+        // From the text again, so that an error names its line.
+        Some(VERSION) => serde_json::from_str(&text).map_err(damaged),
         Some(newer) if newer > VERSION => Err(Flaw::Newer(newer)),
         _ => Err(Flaw::Damaged(format!("its version is {}", json["version"]))),
     }

@@ -4,6 +4,8 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// `2 sqrt(2 / pi)`, since `(1 + tanh(u)) / 2` is the sigmoid of `2u`.
 const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+/// These less a float's bits are those of its reciprocal, to 5%.
+const RECIPROCAL_BITS: u32 = 0x7EF3_11C7;
 
 /// A function of each element.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -76,10 +78,20 @@ fn apply(x: f32, #[comptime] activation: Activation) -> f32 {
     }
 }
 
-/// `x sigmoid(z)`. The reciprocal is a squared inverse root, which has no slow path to branch to
-/// as division has, so the lanes of a vector overlap.
 #[cube]
 fn times_sigmoid(x: f32, z: f32) -> f32 {
-    let root = (1.0 + (-z).exp()).inverse_sqrt();
-    x * root * root
+    x * reciprocal(1.0 + (-z).exp())
+}
+
+/// Of a value from 1 up, to an ulp or two until it nears the smallest normal, and 0 at infinity.
+/// A division branches to a slow path, which keeps the lanes of a vector from overlapping, and
+/// CubeCL's LLVM compiler has no approximate one.
+#[cube]
+fn reciprocal(value: f32) -> f32 {
+    let bits = min(u32::reinterpret(value), RECIPROCAL_BITS);
+    let (value, guess) = (f32::reinterpret(bits), f32::reinterpret(RECIPROCAL_BITS - bits));
+    // Newton's steps: the first cubes the error, and the second squares it.
+    let error = fma(-value, guess, 1.0);
+    let better = fma(guess, fma(error, error, error), guess);
+    fma(better, fma(-value, better, 1.0), better)
 }

@@ -113,6 +113,8 @@ pub fn warm_up(
             progress(WarmUpProgress { done, total, op: need.name() });
             entries.extend(chooser.ready(&mut rig(need)?)?);
         }
+        // Tuning frees the pinned memory that reads pass through, which is slow to get again.
+        client.read_one(client.empty(size_of::<u32>())).map_err(Error::device)?;
         warnings = chooser.into_warnings();
     }
     progress(WarmUpProgress { done: total, total, op: "" });

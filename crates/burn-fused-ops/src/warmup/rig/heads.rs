@@ -47,8 +47,12 @@ pub fn rope(shape: HeadShape, workload: &Workload, device: &Device) -> Result<Pa
     Ok(Parts { key: None, width, forms, call: Box::new(call) })
 }
 
-/// The tokens of each sequence that attention is timed on.
-const CONTEXT: usize = 1024;
+/// The tokens of each sequence that attention is timed on. A few sequences have longer ones, since
+/// every plan splits a short one alike, and noise would choose for the long ones.
+fn context(sequences: usize) -> usize {
+    (16_384 / sequences).max(1024)
+}
+
 /// Sequences share pages once these many bytes of keys are taken, which outgrows any card's cache.
 const KEY_BYTES: usize = 64 << 20;
 
@@ -62,9 +66,10 @@ pub fn attention(
     let KvCacheConfig { kv_heads, head_size, page_size, dtype, .. } = config;
     let is_tuned = options.plan == Plan::default();
     let key = Some(options.key(query_heads, &config)?).filter(|_| is_tuned);
-    let each = CONTEXT.div_ceil(page_size);
+    let each = move |rows: usize| context(rows).div_ceil(page_size);
+    let most_rows = workload.max_batch.next_power_of_two();
     let affordable = KEY_BYTES.div_ceil(page_size * kv_heads * head_size * dtype.size());
-    let count = affordable.min(each * workload.max_batch.next_power_of_two());
+    let count = affordable.min(each(most_rows) * most_rows);
     let mut cache = KvCache::new(KvCacheConfig { pages: count, ..config }, device)?;
 
     let mut known: Option<Pages> = None;
@@ -73,9 +78,9 @@ pub fn attention(
         // Made by the first call at each size, since a captured call cannot upload.
         known.take_if(|pages| pages.lengths.dims() != [rows]);
         let pages = known.get_or_insert_with(|| {
-            let table = (0..rows * each).map(|page| (page % count) as i32).collect();
-            let lengths = from_host::ints(vec![CONTEXT as i32; rows], [rows], device);
-            Pages::new(from_host::ints(table, [rows, each], device), lengths)
+            let table = (0..rows * each(rows)).map(|page| (page % count) as i32).collect();
+            let lengths = from_host::ints(vec![context(rows) as i32; rows], [rows], device);
+            Pages::new(from_host::ints(table, [rows, each(rows)], device), lengths)
         });
         let options = if is_tuned { options.with_plan(plan) } else { options };
         if packed {

@@ -33,7 +33,7 @@ def read(name: str) -> dict[str, dict[str, Any]]:
     return dict(cases)
 
 
-OURS, PEERS = read("h200.jsonl"), read("h200-peers.jsonl")
+OURS, LLVM, PEERS = read("h200.jsonl"), read("h200-llvm.jsonl"), read("h200-peers.jsonl")
 
 
 def cases(pattern: str) -> list[str]:
@@ -51,8 +51,33 @@ def field(name: str) -> Column:
     return lambda case: micros(OURS.get(case, {}).get(name))
 
 
-def seconds(name: str) -> Column:
-    return lambda case: f"{OURS[case][name] / 1e6:.2f} s"
+def llvm_cost(case: str) -> float:
+    return float(LLVM[case]["ours"] / OURS[case]["ours"])
+
+
+def costliest_under_llvm() -> list[str]:
+    """One case for each op, and then the GEMMs."""
+    ops: dict[str, list[str]] = defaultdict(list)
+    for case in cases("(?!fp8_gemm|warm_up|empty|copy).*"):
+        if case in LLVM:
+            ops[case.split()[0]].append(case)
+    gemms = [case for case in cases(r"fp8_gemm\+bias .*") if case in LLVM]
+    return [max(group, key=llvm_cost) for group in ops.values()] + gemms
+
+
+def warm_up_table() -> list[str]:
+    starts = {
+        f"{case}, {compiler}": results[case]
+        for compiler, results in [("`nvrtc`", OURS), ("default compiler", LLVM)]
+        for case in cases("warm_up .*")
+    }
+    columns: dict[str, Column] = {
+        "Whole": lambda row: f"{starts[row]['ours'] / 1e6:.2f} s",
+        "Sampling ops": lambda row: f"{starts[row]['sampling'] / 1e6:.2f} s",
+        "First request": lambda row: micros(starts[row]["first_request"]),
+        "Hundredth": lambda row: micros(starts[row]["hundredth_request"]),
+    }
+    return table("Case", starts, columns)
 
 
 def of(old: str, new: str, column: Column) -> Column:
@@ -161,17 +186,17 @@ def tables() -> dict[str, list[str]]:
             | {"Eager": field("eager")},
         ),
         "parts": (steps, {part: entry("parts", part) for part in parts}),
-        "warm_up": (
-            cases("warm_up .*"),
+        "compilers": (
+            costliest_under_llvm(),
             {
-                "Whole": seconds("ours"),
-                "Sampling ops": seconds("sampling"),
-                "First request": field("first_request"),
-                "Hundredth": field("hundredth_request"),
+                "`nvrtc`": ours,
+                "Default": lambda case: micros(LLVM[case]["ours"]),
+                "Time, against `nvrtc`": lambda case: f"{round(100 * (llvm_cost(case) - 1)):+}%",
             },
         ),
     }
-    return {name: table("Case", *spec) for name, spec in specs.items()}
+    made = {name: table("Case", *spec) for name, spec in specs.items()}
+    return made | {"warm_up": warm_up_table()}
 
 
 def filled(text: str, made: dict[str, list[str]]) -> str:

@@ -1,12 +1,18 @@
 //! Finds which kernels some calls would launch, without compiling or running any.
 
-use cubecl::prelude::*;
+use cubecl::{
+    config::{CubeClRuntimeConfig, RuntimeConfig},
+    prelude::*,
+};
 use cubecl_environment::stream::StreamId;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{
+    ops::Range,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
-/// Its launches are listed. A stream, unlike a thread, follows a call through Fusion, and no other
-/// work of the process is on it.
-static STREAM: LazyLock<StreamId> = LazyLock::new(StreamId::allocate);
+/// Launches on these streams are listed. A stream, unlike a thread, follows a call through Fusion.
+/// CubeCL counts its own ids from 0 or sets their top bit, and has fewer than 256 queues.
+const STREAMS: Range<u64> = 1 << 62..(1 << 62) + 256;
 static LISTED: Mutex<Vec<Box<dyn CubeKernel>>> = Mutex::new(Vec::new());
 
 /// Runs `calls`, and returns each kernel that they would have launched, once. They must wait for their
@@ -16,7 +22,8 @@ pub fn list<T>(calls: impl FnOnce() -> T) -> (T, Vec<Box<dyn CubeKernel>>) {
     let _turn = lock(&TURN);
     // A listing that panicked has left its kernels.
     lock(&LISTED).clear();
-    let result = STREAM.executes(calls);
+    let queues = CubeClRuntimeConfig::get().streaming.max_streams;
+    let result = twin_of(StreamId::current(), queues.into()).executes(calls);
     (result, std::mem::take(&mut lock(&LISTED)))
 }
 
@@ -37,7 +44,7 @@ macro_rules! launch_or_list {
 pub(crate) use launch_or_list;
 
 pub(crate) fn is_open() -> bool {
-    StreamId::current() == *STREAM
+    STREAMS.contains(&StreamId::current().value)
 }
 
 pub(crate) fn add(kernel: impl CubeKernel) {
@@ -46,6 +53,13 @@ pub(crate) fn add(kernel: impl CubeKernel) {
     if listed.iter().all(|known| known.id() != id) {
         listed.push(Box::new(kernel));
     }
+}
+
+/// The listing stream that shares the device queue of `stream`. Burn's own kernels still run in a
+/// listing, and after one on a queue of its own an H200 took about 0.3 µs longer a launch.
+fn twin_of(stream: StreamId, queues: u64) -> StreamId {
+    let value = STREAMS.clone().find(|value| value % queues == stream.value % queues);
+    StreamId { value: value.expect("a stream for each queue") }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -74,5 +88,19 @@ impl<K: CubeKernel> CubeKernel for Unchecked<K> {
         let mut definition = self.0.define();
         definition.settings.execution_mode = ExecutionMode::Unchecked;
         definition
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_shares_its_callers_queue_but_not_its_stream() {
+        for (value, queues) in [(0, 128), (5, 1), (254, 255), (u64::MAX, 7)] {
+            let twin = twin_of(StreamId { value }, queues);
+            assert_eq!(twin.value % queues, value % queues);
+            assert!(twin.executes(is_open) && !StreamId { value }.executes(is_open));
+        }
     }
 }

@@ -13,7 +13,7 @@ use std::{
 /// Launches on these streams are listed. A stream, unlike a thread, follows a call through Fusion.
 /// CubeCL counts its own ids from 0 or sets their top bit, and has fewer than 256 queues.
 const STREAMS: Range<u64> = 1 << 62..(1 << 62) + 256;
-static LISTED: Mutex<Vec<Box<dyn CubeKernel>>> = Mutex::new(Vec::new());
+static LISTED: Mutex<Vec<(KernelId, Box<dyn CubeKernel>)>> = Mutex::new(Vec::new());
 
 /// Runs `calls`, and returns each kernel that they would have launched, once. They must wait for their
 /// ops before they return. What those ops would write is left as it was.
@@ -24,7 +24,7 @@ pub fn list<T>(calls: impl FnOnce() -> T) -> (T, Vec<Box<dyn CubeKernel>>) {
     lock(&LISTED).clear();
     let queues = CubeClRuntimeConfig::get().streaming.max_streams;
     let result = twin_of(StreamId::current(), queues.into()).executes(calls);
-    (result, std::mem::take(&mut lock(&LISTED)))
+    (result, lock(&LISTED).drain(..).map(|(_, kernel)| kernel).collect())
 }
 
 /// A kernel's `launch_unchecked`, except within [`list`].
@@ -50,8 +50,8 @@ pub(crate) fn is_open() -> bool {
 pub(crate) fn add(kernel: impl CubeKernel) {
     let (kernel, mut listed) = (Unchecked(kernel), lock(&LISTED));
     let id = kernel.id();
-    if listed.iter().all(|known| known.id() != id) {
-        listed.push(Box::new(kernel));
+    if listed.iter().all(|(known, _)| *known != id) {
+        listed.push((id, Box::new(kernel)));
     }
 }
 

@@ -209,12 +209,10 @@ fn progress_counts_every_op(device: &Device) {
     let (options, mut steps) =
         (WarmUpOptions::default().with_cache(folder.path().join("a")), vec![]);
     warm_up(&workload, &options, device, |step| {
-        steps.push(format!("{} {}", step.total - step.done, step.op));
+        steps.push(format!("{}/{} {}", step.done, step.total, step.op));
     })
     .unwrap();
-    // A `cubecl.toml` may have turned the kernel cache on.
-    steps.retain(|step| !step.ends_with("kernels"));
-    assert_eq!(steps, ["2 softmax", "1 rms_norm", "0 "]);
+    assert_eq!(steps, ["0/2 softmax", "1/2 rms_norm", "2/2 "]);
 }
 
 fn a_workload_out_of_range_is_refused(device: &Device) {

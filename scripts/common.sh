@@ -10,6 +10,9 @@ export FEATURES=${FUSED_OPS_FEATURES:-cuda,rocm,cpu}
 # Tools that the scripts install.
 export TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/burn-fused-ops
 
+# Mesa complains on stderr without this.
+export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/tmp}
+
 # Installs these packages into an environment of our own, and puts that on the path.
 python_install() {
   python3 -m venv "$TOOLS/python"

@@ -17,8 +17,6 @@ if [[ $(uname) == Linux ]]; then
     ! curl --silent --fail --head --max-time 20 --output /dev/null https://github.com/tracel-ai/tracel-llvm/releases; then
     scripts/install-llvm.sh
   fi
-  # Mesa complains on stderr without this.
-  export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/tmp}
 fi
 
 cargo_test() { cargo test --workspace --features "$FEATURES" --locked "$@"; }

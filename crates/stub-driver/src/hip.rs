@@ -15,6 +15,7 @@ unsafe fn elf_file<'a>(start: *const u8) -> &'a [u8] {
 }
 
 driver! {
+    fn hipGetDevice(index: *mut i32) { *index = 0 }
     fn hipGetDeviceCount(count: *mut i32) { *count = 1 }
     fn hipGetDevicePropertiesR0600(properties: *mut hipDeviceProp_tR0600) {
         properties.write_bytes(0, 1);

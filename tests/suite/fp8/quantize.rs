@@ -5,6 +5,7 @@ use crate::{
 use burn::tensor::{DType, Device, Tensor, s};
 use burn_fused_ops::*;
 use fused_ops_reference::{
+    fp8,
     gemm::{BLOCK, quantization_fault},
     layers::{self as reference, Expected},
 };
@@ -14,6 +15,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Nothing;
         a_group_of_zeros_has_a_finite_scale,
         casts_round_once_and_ignore_what_is_not_finite,
+        whole_groups_are_cast_right_at_every_rounding_boundary,
+        a_special_value_in_any_column_leaves_its_neighbours_alone,
         views_and_cube_dimensions_match_the_reference,
         zero_and_70001_rows_work,
         the_residual_is_written_in_place,
@@ -97,6 +100,40 @@ fn casts_round_once_and_ignore_what_is_not_finite(device: &Device) {
 
     let rows = [vec![f32::MAX, -1e37, INF], vec![1e-30, -1e-20, 0.0], vec![INF, NAN, -INF]];
     assert_quantized(quantize_fp8(f32s(&rows, device)), rows.iter().map(exactly), "extremes");
+}
+
+/// The codes of rows of one group, each with a scale of 1, and either NaN as 0x7F.
+#[track_caller]
+fn assert_cast_exactly(rows: &[Vec<f32>], device: &Device) {
+    let (codes, scales) = quantize_fp8(f32s(rows, device)).to_codes().unwrap();
+    assert_eq!(scales, vec![1.0; rows.len()]);
+    for (value, code) in rows.concat().into_iter().zip(codes) {
+        assert_eq!(if code == 0xFF { 0x7F } else { code }, fp8::encode(value.into()), "{value:e}");
+    }
+}
+
+fn whole_groups_are_cast_right_at_every_rounding_boundary(device: &Device) {
+    let middle = |code| ((fp8::decode(code) + fp8::decode(code + 1)) / 2.0) as f32;
+    let moves: [fn(f32) -> f32; 3] = [f32::next_down, |value| value, f32::next_up];
+    let rows = [1.0, -1.0].map(|sign| {
+        moves.map(|moved| {
+            let values = (0..126).map(middle).map(moved).chain([0.0, 448.0]);
+            values.map(|value| sign * value).collect()
+        })
+    });
+    assert_cast_exactly(rows.as_flattened(), device);
+}
+
+fn a_special_value_in_any_column_leaves_its_neighbours_alone(device: &Device) {
+    let mut rows = Vec::new();
+    for special in [INF, -INF, NAN, -NAN] {
+        for column in 0..BLOCK {
+            let mut row: Vec<f32> = (0..BLOCK).map(|other| 3.3 * other as f32 - 200.0).collect();
+            (row[column], row[column ^ 1]) = (special, -448.0);
+            rows.push(row);
+        }
+    }
+    assert_cast_exactly(&rows, device);
 }
 
 fn views_and_cube_dimensions_match_the_reference(device: &Device) {

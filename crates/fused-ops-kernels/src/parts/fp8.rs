@@ -5,10 +5,13 @@ use super::weight::{INFINITY_BITS, NAN_BITS, SIGN_BIT, from_bits};
 use cubecl::prelude::*;
 
 pub const LARGEST: f32 = 448.0;
+/// The codes in a word. wgpu has no bytes, so FP8 is kept in 32-bit words everywhere.
+pub const WORD: usize = 4;
 /// The f32 exponent field of 2^-6, the smallest normal value.
 const SMALLEST_EXPONENT: u32 = 127 - 6;
 /// The mantissa bits that f32 has and e4m3 lacks.
 const DROPPED_BITS: u32 = 20;
+const LARGEST_CODE: u32 = 0x7E;
 const NAN_CODE: u32 = 0x7F;
 
 /// A store's scale: it holds `x / scale`.
@@ -38,13 +41,21 @@ impl Codec {
     /// Rounds the f32 quotient once to nearest-even, saturates at 448, and keeps NaN.
     pub fn encode(&self, value: f32) -> u32 {
         let bits = u32::reinterpret(value);
-        let magnitude = self.divide(from_bits(min(bits & !SIGN_BIT, self.limit)));
-        let exponent = max(u32::reinterpret(magnitude) >> 23, SMALLEST_EXPONENT);
-        // A float whose last place is one step of the code. Adding the magnitude to it does the
-        // rounding, and its own low bits supply the code's exponent.
-        let adder = exponent * ((1u32 << 23) + 8) + ((DROPPED_BITS << 23) - SMALLEST_EXPONENT * 8);
-        let code = u32::reinterpret(from_bits(adder) + magnitude);
+        let code = self.nearest(from_bits(min(bits & !SIGN_BIT, self.limit)));
         (select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, code) & 0x7F) | ((bits >> 24) & 0x80)
+    }
+
+    /// A word of codes, lowest byte first, from the bits of finite values that do not saturate.
+    pub fn encode_in_range(&self, bits: Vector<u32, Const<WORD>>) -> u32 {
+        let mut codes = 0u32;
+        let mut tops = 0u32;
+        #[unroll]
+        for byte in 0..WORD {
+            let (bits, shift) = (bits.extract(byte), (byte * 8) as u32);
+            codes |= (self.nearest(from_bits(bits).abs()) & 0xFF) << shift;
+            tops |= bits >> 24 << shift;
+        }
+        codes | (tops & 0x8080_8080)
     }
 
     pub fn decode(&self, code: u32) -> f32 {
@@ -53,6 +64,16 @@ impl Codec {
 
     pub fn scale(&self) -> f32 {
         self.scale
+    }
+
+    /// The code is the low byte.
+    fn nearest(&self, magnitude: f32) -> u32 {
+        let quotient = self.divide(magnitude);
+        let exponent = max(u32::reinterpret(quotient) >> 23, SMALLEST_EXPONENT);
+        // A float whose last place is one step of the code. Adding the quotient to it does the
+        // rounding, and its own low bits supply the code's exponent.
+        let adder = exponent * ((1u32 << 23) + 8) + ((DROPPED_BITS << 23) - SMALLEST_EXPONENT * 8);
+        u32::reinterpret(from_bits(adder) + quotient)
     }
 
     /// A division's own test for its slow path would bound the kernel. One correction of a product
@@ -73,6 +94,12 @@ impl Codec {
 pub fn is_ieee() -> comptime_type!(bool) {
     let hardware = comptime::hardware_properties();
     comptime![hardware.num_streaming_multiprocessors.or(hardware.num_cpu_cores).is_some()]
+}
+
+/// The code of infinity or NaN, from its bits.
+#[cube]
+pub fn encode_special(bits: u32) -> u32 {
+    select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, LARGEST_CODE) | ((bits >> 24) & 0x80)
 }
 
 /// The value of the low byte of `code`.

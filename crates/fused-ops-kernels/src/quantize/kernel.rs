@@ -30,7 +30,7 @@ pub fn quantize<F: Float, N: Size>(
             let ups = input.load(place, vector + vectors);
             loaded = activated::<N>(loaded, comptime![gate.unwrap()]) * ups;
         }
-        values[index] = select(run * per_run + index < vectors, loaded, Vector::new(0.0f32));
+        values[index] = loaded;
     }
     target.write::<N>(row, run, &values);
 }
@@ -60,29 +60,24 @@ pub fn norm_and_quantize<F: Float, W: Float, N: Size>(
     let mut values = reader.sums::<F, N>(input, &*residual, unit);
     let gains = reader.gains::<W, N>(weight, normaliser, unit);
     reader.keep::<F, N>(residual, &values, unit);
-    let mut squares = reader.squares::<N>(&values);
+    let mut squares = reader.squares::<N>(&values, unit);
     if overflows {
         for turn in 1..turns {
-            squares +=
-                reader.squares::<N>(&reader.sums::<F, N>(input, &*residual, unit + turn * units));
+            let run = unit + turn * units;
+            squares += reader.squares::<N>(&reader.sums::<F, N>(input, &*residual, run), run);
         }
     }
     let mut reducer = Reducer::<f32>::new(team);
     let factor = normaliser.factor(reducer.sum(squares));
 
-    reader.scale::<N>(&mut values, &gains, factor, unit);
+    reader.scale::<N>(&mut values, &gains, factor);
     target.write::<N>(row, unit, &values);
     if overflows {
         for turn in 1..turns {
             let run = unit + turn * units;
             let mut values = reader.sums::<F, N>(input, &*residual, run);
             reader.keep::<F, N>(residual, &values, run);
-            reader.scale::<N>(
-                &mut values,
-                &reader.gains::<W, N>(weight, normaliser, run),
-                factor,
-                run,
-            );
+            reader.scale::<N>(&mut values, &reader.gains::<W, N>(weight, normaliser, run), factor);
             target.write::<N>(row, run, &values);
         }
     }
@@ -99,7 +94,7 @@ struct Reader {
 
 #[cube]
 impl Reader {
-    /// With zeros past the row's end.
+    /// Past the row's end they repeat its last vector.
     fn sums<F: Float, N: Size>(
         &self,
         input: &Strided<F, N>,
@@ -110,9 +105,8 @@ impl Reader {
         let mut values = Array::<Vector<f32, N>>::new(per_run);
         #[unroll(unrolls(self.length))]
         for index in 0..per_run {
-            let vector = run * per_run + index;
-            let sum = load_sum::<F, N>(input, residual, self.place, min(vector, self.vectors - 1));
-            values[index] = select(vector < self.vectors, sum, Vector::new(0.0f32));
+            let vector = min(run * per_run + index, self.vectors - 1);
+            values[index] = load_sum::<F, N>(input, residual, self.place, vector);
         }
         values
     }
@@ -149,11 +143,13 @@ impl Reader {
         }
     }
 
-    fn squares<N: Size>(&self, values: &Array<Vector<f32, N>>) -> f32 {
+    fn squares<N: Size>(&self, values: &Array<Vector<f32, N>>, run: usize) -> f32 {
+        let per_run = self.per_run::<N>();
         let mut squares = 0.0f32;
         #[unroll(unrolls(self.length))]
-        for index in 0..self.per_run::<N>() {
-            squares += sum_of_squares::<N>(values[index]);
+        for index in 0..per_run {
+            let is_inside = run * per_run + index < self.vectors;
+            squares += select(is_inside, sum_of_squares::<N>(values[index]), 0.0);
         }
         squares
     }
@@ -163,14 +159,10 @@ impl Reader {
         values: &mut Array<Vector<f32, N>>,
         gains: &Array<Vector<f32, N>>,
         factor: f32,
-        run: usize,
     ) {
-        let per_run = self.per_run::<N>();
         #[unroll(unrolls(self.length))]
-        for index in 0..per_run {
-            let normed = values[index] * Vector::new(factor) * gains[index];
-            values[index] =
-                select(run * per_run + index < self.vectors, normed, Vector::new(0.0f32));
+        for index in 0..self.per_run::<N>() {
+            values[index] = values[index] * Vector::new(factor) * gains[index];
         }
     }
 

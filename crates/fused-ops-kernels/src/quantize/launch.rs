@@ -36,7 +36,7 @@ pub fn pointwise(
             binder.addresses,
             binder.vector,
             binder.bind(input),
-            Target::arg(output, team).0,
+            Target::arg(output, width, team).0,
             width / binder.vector,
             gate,
             input.dtype,
@@ -64,7 +64,7 @@ pub fn normed(
 
     let usual = || Ok(hardware.team_near(output.layout.blocks * BLOCK / run_of(hardware.lanes)));
     let team = cube_dim.map_or_else(usual, |units| hardware.team(units))?;
-    let (target, runs) = Target::arg(output, team);
+    let (target, runs) = Target::arg(output, width, team);
     // SAFETY: as in `pointwise`.
     unsafe {
         launch_or_list!(norm_and_quantize(

@@ -4,27 +4,24 @@ use crate::{
     Team,
     blocks::{BLOCK, Blocks, CHUNK, chunk_index},
     parts::{
-        fp8::{Codec, LARGEST},
+        fp8::{Codec, LARGEST, WORD, encode_special},
         reduce::group_max,
-        weight::{INFINITY_BITS, SIGN_BIT, from_bits},
+        weight::{INFINITY_BITS, from_bits},
     },
 };
 use cubecl::prelude::*;
 
 /// The scale of a group of zeros.
 pub const SMALLEST_SCALE: f32 = 1e-18;
-/// The codes in one store, and the fewest columns that a unit takes.
-const OCTET: usize = 8;
-/// Added to a magnitude's bits, it makes those of infinity and NaN negative, so that a signed maximum
-/// passes over them. Leaving them out by a `select` crashes LLVM 22's AMD backend.
-const LIFT: u32 = SIGN_BIT - INFINITY_BITS;
+const CHUNK_WORDS: usize = CHUNK / WORD;
 
 /// A unit takes a run of adjacent columns, and `BLOCK / run` lanes take a group.
 #[derive(CubeLaunch, CubeType)]
 pub struct Target {
-    codes: Box<[Vector<u32, Const<2>>]>,
+    codes: Box<[Vector<u32, Const<CHUNK_WORDS>>]>,
     scales: Box<[f32]>,
     pub rows: usize,
+    width: usize,
     /// In a row, with its padding.
     pub runs: usize,
     scale_pitch: usize,
@@ -34,40 +31,38 @@ pub struct Target {
 
 impl Target {
     /// Also returns the runs in a row.
-    pub fn arg(blocks: &Blocks, team: Team) -> (TargetLaunch, usize) {
+    pub fn arg(blocks: &Blocks, width: usize, team: Team) -> (TargetLaunch, usize) {
         let ((codes, scales), layout) = (blocks.buffers(), blocks.layout);
         let run = run_of(team.lanes);
         let runs = layout.blocks * BLOCK / run;
-        (TargetLaunch::new(codes, scales, layout.rows, runs, layout.scale_pitch(), run), runs)
+        let pitch = layout.scale_pitch();
+        (TargetLaunch::new(codes, scales, layout.rows, width, runs, pitch, run), runs)
     }
 }
 
+/// At least a chunk, so that the divisions and shuffles of a scale are shared by enough columns.
 pub fn run_of(lanes: u32) -> usize {
-    (BLOCK / lanes as usize).max(OCTET)
+    (BLOCK / lanes as usize).max(CHUNK)
 }
 
 /// Whether loops over a run are short enough to write out.
 pub fn unrolls(run: usize) -> bool {
-    run <= 2 * OCTET
+    run == CHUNK
 }
 
 #[cube]
 impl Target {
-    /// Stores a run, which has zeros past the row's end, unless it lies outside the matrix. The whole
-    /// plane must call.
+    /// Stores a run, unless it lies outside the matrix. Its values past the row's end may be anything.
+    /// The whole plane must call.
     pub fn write<N: Size>(&mut self, row: usize, run: usize, values: &Array<Vector<f32, N>>) {
-        let (octets, lanes) = (comptime![self.run / OCTET], comptime![BLOCK / self.run]);
-        let unrolled = comptime![unrolls(self.run)];
-        let mut lifted_peak = i32::reinterpret(LIFT);
-        #[unroll(unrolled)]
-        for octet in 0..octets {
-            #[unroll]
-            for index in 0..OCTET {
-                let bits = u32::reinterpret(element::<N>(values, octet, index)) & !SIGN_BIT;
-                lifted_peak = max(lifted_peak, i32::reinterpret(bits + LIFT));
-            }
+        let (chunks, lanes) = (comptime![self.run / CHUNK], comptime![BLOCK / self.run]);
+        let mut own = Run::new::<N>(values, self.run);
+        let mut peak = own.peak();
+        // These kernels are bound by their instructions, so the usual run tests no column.
+        if peak >= INFINITY_BITS || (run + 1) * self.run > self.width {
+            own.set_aside(self.width - min(run * self.run, self.width));
+            peak = own.peak();
         }
-        let peak = u32::reinterpret(lifted_peak) - LIFT;
         let peak = from_bits(group_max::<u32>(peak, comptime![lanes as u32]));
         let scale = max(peak / LARGEST, SMALLEST_SCALE);
 
@@ -76,28 +71,79 @@ impl Target {
             if run.is_multiple_of(lanes) {
                 self.scales[block * self.scale_pitch + row] = scale;
             }
-            #[unroll(unrolled)]
-            for octet in 0..octets {
-                let mut words = Vector::<u32, Const<2>>::new(0u32);
+            #[unroll(unrolls(self.run))]
+            for chunk in 0..chunks {
+                let mut words = Vector::<u32, Const<CHUNK_WORDS>>::empty();
                 #[unroll]
-                for index in 0..OCTET {
-                    let code = codec.encode(element::<N>(values, octet, index));
-                    words.insert(
-                        index / 4,
-                        words.extract(index / 4) | code << (index % 4 * 8) as u32,
-                    );
+                for word in 0..CHUNK_WORDS {
+                    words.insert(word, own.word(&codec, chunk * CHUNK_WORDS + word));
                 }
-                let column = (run % lanes * octets + octet) * OCTET;
-                let chunk = chunk_index(self.rows, block, row, column / CHUNK);
-                self.codes[chunk * 2 + column / OCTET % 2] = words;
+                let index = chunk_index(self.rows, block, row, run % lanes * chunks + chunk);
+                self.codes[index] = words;
             }
         }
     }
 }
 
+/// A unit's columns.
+#[derive(CubeType)]
+struct Run {
+    bits: Array<u32>,
+    /// Words of the codes that [`Run::set_aside`] has settled, with zeros for the others.
+    settled: Array<u32>,
+    #[cube(comptime)]
+    length: usize,
+}
+
 #[cube]
-fn element<N: Size>(values: &Array<Vector<f32, N>>, octet: usize, #[comptime] index: usize) -> f32 {
-    let vector = N::value();
-    values[octet * comptime![OCTET / vector] + comptime![index / vector]]
-        .extract(comptime![index % vector])
+impl Run {
+    fn new<N: Size>(values: &Array<Vector<f32, N>>, #[comptime] length: usize) -> Run {
+        let (mut bits, vector) = (Array::<u32>::new(length), N::value());
+        let mut settled = Array::<u32>::new(comptime![length / WORD]);
+        #[unroll(unrolls(length))]
+        for index in 0..comptime![length / vector] {
+            let loaded = values[index];
+            #[unroll]
+            for lane in 0..vector {
+                bits[index * vector + lane] = u32::reinterpret(loaded.extract(lane));
+            }
+        }
+        #[unroll(unrolls(length))]
+        for word in 0..comptime![length / WORD] {
+            settled[word] = 0;
+        }
+        Run { bits, settled, length }
+    }
+
+    /// The bits of the largest magnitude. NaN is above infinity.
+    fn peak(&self) -> u32 {
+        let mut doubled = 0u32;
+        #[unroll(unrolls(self.length))]
+        for column in 0..self.length {
+            doubled = max(doubled, self.bits[column] << 1);
+        }
+        doubled >> 1
+    }
+
+    /// Settles the codes that need no scale, and leaves zeros in their columns: infinity, NaN, and
+    /// the padding after the first `inside`.
+    fn set_aside(&mut self, inside: usize) {
+        #[unroll(unrolls(self.length))]
+        for column in 0..self.length {
+            let bits = select(column < inside, self.bits[column], 0);
+            let is_finite = bits << 1 < INFINITY_BITS << 1;
+            let code = select(is_finite, 0, encode_special(bits));
+            self.settled[column / WORD] |= code << (column % WORD * 8) as u32;
+            self.bits[column] = select(is_finite, bits, 0);
+        }
+    }
+
+    fn word(&self, codec: &Codec, word: usize) -> u32 {
+        let mut bits = Vector::<u32, Const<WORD>>::empty();
+        #[unroll]
+        for byte in 0..WORD {
+            bits.insert(byte, self.bits[word * WORD + byte]);
+        }
+        codec.encode_in_range(bits) | self.settled[word]
+    }
 }

@@ -1,11 +1,13 @@
 use crate::{
-    parts::{fp8::Codec, narrow::narrow, variant::Variant, widen::floats_in_order},
+    parts::{
+        fp8::{Codec, WORD},
+        narrow::narrow,
+        variant::Variant,
+        widen::floats_in_order,
+    },
     rows::whole_buffer,
 };
 use cubecl::{prelude::*, server::Handle};
-
-/// The FP8 codes in a word. wgpu has no bytes, so FP8 is kept in 32-bit words everywhere.
-const WORD: usize = 4;
 
 /// `rows` packed rows of `width` elements, in a buffer of whole words.
 #[derive(Debug, Clone)]

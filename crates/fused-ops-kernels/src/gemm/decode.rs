@@ -1,7 +1,7 @@
 //! The GEMM for a few tokens, which is bound by reading the weights. A cube has one slab, and its
 //! planes take the blocks in turn, so that even a narrow layer has enough loads in flight.
 
-use super::{epilogue::*, operand::Operand, slab::*, tiling::*};
+use super::{epilogue::*, operand::Operand, slab::*, tiling::Tiling};
 use crate::parts::grid::grid_row;
 use cubecl::prelude::*;
 
@@ -27,31 +27,26 @@ pub fn decode_gemm<O: Float>(
     let (corner, plane) = (tiling.corner(grid_row()), UNIT_POS as usize / LANES);
     let bias = epilogue.bias(corner.output + lane_output());
 
-    let mut sums = Sums::zeros(groups);
-    let (mut slab, mut later_slab) = (Codes::new(QUAD), Codes::new(QUAD));
-    let (mut tokens, mut later_tokens) = (Codes::new(groups), Codes::new(groups));
-    let mut scales = Scales::new(groups);
-    let own = Corner { token: corner.token + lane_token(0), output: corner.output };
+    let mut sums = Sums::zeros(groups, converts);
+    let (mut slab, mut later_slab) = (Codes::<f32>::new(QUAD), Codes::<f32>::new(QUAD));
+    let (mut tokens, mut later_tokens) = (Codes::<Two>::new(groups), Codes::<Two>::new(groups));
     // Each turn multiplies what the last one loaded. Were both in one turn, the assembler would
     // hold some loads back to save registers.
     for block in range_stepped(plane, tiling.blocks + planes, planes.runtime()) {
         if block >= planes {
-            let factors = scales.factors(converts);
-            sums.add(&slab.widened(converts), &tokens.widened(converts), &factors, 0usize, groups);
+            sums.add(&slab.widened(converts), &tokens.widened(converts), 0usize, groups);
             sums.add(
                 &later_slab.widened(converts),
                 &later_tokens.widened(converts),
-                &factors,
                 0usize,
                 groups,
             );
         }
         if block < tiling.blocks {
-            slab.load_slab(weights, 2 * block, corner.output);
-            later_slab.load_slab(weights, 2 * block + 1, corner.output);
-            tokens.load_groups(activations, 2 * block, corner.token, GROUP);
-            later_tokens.load_groups(activations, 2 * block + 1, corner.token, GROUP);
-            scales.load(activations, weights, block, own, GROUP);
+            load_slab(&mut slab, weights, 2 * block, corner.output);
+            load_slab(&mut later_slab, weights, 2 * block + 1, corner.output);
+            load_groups(&mut tokens, activations, 2 * block, corner.token, GROUP);
+            load_groups(&mut later_tokens, activations, 2 * block + 1, corner.token, GROUP);
         }
     }
 

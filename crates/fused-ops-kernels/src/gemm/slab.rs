@@ -6,7 +6,7 @@
 //! operands, so any order of the columns will do. Those lanes take four adjacent outputs, so their
 //! sums are quads.
 
-use super::{epilogue::*, operand::*, tiling::Corner, widen::*};
+use super::{epilogue::*, operand::*, widen::*};
 use cubecl::{cmma::MmaDefinition, prelude::*};
 use half::f16;
 
@@ -39,45 +39,31 @@ fn lane_chunk(operand: &Operand, half: usize, row: usize) -> Chunk {
 
 /// Rows of half a block, a chunk of each to a lane.
 #[derive(CubeType)]
-pub struct Codes {
+pub struct Codes<S: CubePrimitive> {
     chunks: Array<Chunk>,
+    scales: Array<S>,
     #[cube(comptime)]
     rows: usize,
 }
 
+/// [`Codes`] in f16.
+#[derive(CubeType)]
+pub struct Widened<S: CubePrimitive> {
+    /// `[row, step]`.
+    pub steps: Array<Pairs>,
+    pub scales: Array<S>,
+}
+
 #[cube]
-impl Codes {
-    /// A slab has a [`QUAD`] of rows, and tokens have one for each group.
-    pub fn new(#[comptime] rows: usize) -> Codes {
-        Codes { chunks: Array::new(rows), rows }
+impl<S: CubePrimitive> Codes<S> {
+    /// A slab has a [`QUAD`] of rows and one scale. Tokens have one of each for each group.
+    pub fn new(#[comptime] rows: usize) -> Codes<S> {
+        Codes::<S> { chunks: Array::new(rows), scales: Array::new(rows), rows }
     }
 
-    /// Loads the slab that starts at `output`.
-    pub fn load_slab(&mut self, weights: &Operand, half: usize, output: usize) {
-        #[unroll]
-        for row in 0..QUAD {
-            self.chunks[row] = lane_chunk(weights, half, output + lane_output() + row);
-        }
-    }
-
-    /// Loads groups that start at `token`, and then each `stride` further.
-    pub fn load_groups(
-        &mut self,
-        activations: &Operand,
-        half: usize,
-        token: usize,
-        #[comptime] stride: usize,
-    ) {
-        #[unroll]
-        for group in 0..self.rows {
-            let row = token + group * stride + UNIT_POS as usize % LANES / 4;
-            self.chunks[group] = lane_chunk(activations, half, row);
-        }
-    }
-
-    /// In f16, as `[row, step]`.
-    pub fn widened(&self, #[comptime] converts: bool) -> Array<Pairs> {
+    pub fn widened(&self, #[comptime] converts: bool) -> Widened<S> {
         let mut steps = Array::<Pairs>::new(comptime![self.rows * STEPS]);
+        let mut scales = Array::<S>::new(self.rows);
         #[unroll]
         for row in 0..self.rows {
             let words = self.chunks[row];
@@ -85,57 +71,42 @@ impl Codes {
             for step in 0..STEPS {
                 steps[row * STEPS + step] = pairs(words.extract(step), converts);
             }
+            scales[row] = self.scales[row];
         }
-        steps
+        Widened::<S> { steps, scales }
     }
 }
 
-/// A block's scales, of a slab and of some twos of adjacent tokens.
-#[derive(CubeType)]
-pub struct Scales {
-    slab: f32,
-    tokens: Array<Two>,
-    #[cube(comptime)]
-    twos: usize,
-}
-
+/// Loads the slab that starts at `output`.
 #[cube]
-impl Scales {
-    pub fn new(#[comptime] twos: usize) -> Scales {
-        Scales { slab: 0.0, tokens: Array::new(twos), twos }
+pub fn load_slab(codes: &mut Codes<f32>, weights: &Operand, half: usize, output: usize) {
+    let scale = weights.output_scale(half / 2, output);
+    #[unroll]
+    for row in 0..QUAD {
+        codes.chunks[row] = lane_chunk(weights, half, output + lane_output() + row);
+        codes.scales[row] = scale;
     }
+}
 
-    /// The twos start at `first.token`, and then each `stride` further.
-    pub fn load(
-        &mut self,
-        activations: &Operand,
-        weights: &Operand,
-        block: usize,
-        first: Corner,
-        #[comptime] stride: usize,
-    ) {
-        self.slab = weights.output_scale(block, first.output);
+/// Loads groups that start at `token`, and then each `stride` further.
+#[cube]
+pub fn load_groups(
+    codes: &mut Codes<Two>,
+    activations: &Operand,
+    half: usize,
+    token: usize,
+    #[comptime] stride: usize,
+) {
+    #[unroll]
+    for group in 0..codes.rows {
+        let first = token + group * stride;
+        codes.chunks[group] = lane_chunk(activations, half, first + UNIT_POS as usize % LANES / 4);
+        let mut scales = Two::empty();
         #[unroll]
-        for two in 0..self.twos {
-            let mut scales = Two::empty();
-            #[unroll]
-            for index in 0..2usize {
-                let token = first.token + two * stride + index;
-                scales.insert(index, activations.token_scale(block, token));
-            }
-            self.tokens[two] = scales;
+        for index in 0..2usize {
+            scales.insert(index, activations.token_scale(half / 2, first + lane_token(index)));
         }
-    }
-
-    /// What each token's products of widened codes are multiplied by.
-    pub fn factors(&self, #[comptime] converts: bool) -> Array<Two> {
-        let slab = Two::new(self.slab * comptime![pair_gain(converts)]);
-        let mut factors = Array::<Two>::new(self.twos);
-        #[unroll]
-        for two in 0..self.twos {
-            factors[two] = slab * self.tokens[two];
-        }
-        factors
+        codes.scales[group] = scales;
     }
 }
 
@@ -143,26 +114,27 @@ impl Scales {
 #[derive(CubeType)]
 pub struct Sums {
     pub quads: Array<Quad>,
+    #[cube(comptime)]
+    converts: bool,
 }
 
 #[cube]
 impl Sums {
-    pub fn zeros(#[comptime] groups: usize) -> Sums {
+    pub fn zeros(#[comptime] groups: usize, #[comptime] converts: bool) -> Sums {
         let mut quads = Array::<Quad>::new(comptime![2 * groups]);
         #[unroll]
         for index in 0..comptime![2 * groups] {
             quads[index] = Quad::new(0.0f32);
         }
-        Sums { quads }
+        Sums { quads, converts }
     }
 
     /// Adds the product of `slab` and some `groups` of tokens, from the group `first` on. Each step
     /// goes through all of them, so that no instruction waits for the one before.
     pub fn add(
         &mut self,
-        slab: &Array<Pairs>,
-        tokens: &Array<Pairs>,
-        factors: &Array<Two>,
+        slab: &Widened<f32>,
+        tokens: &Widened<Two>,
         #[comptime] first: usize,
         #[comptime] groups: usize,
     ) {
@@ -183,13 +155,13 @@ impl Sums {
                 let mut left = Array::<Pair>::new(4usize);
                 #[unroll]
                 for register in 0..4usize {
-                    let row = slab[(side * 2 + register % 2) * STEPS + step];
+                    let row = slab.steps[(side * 2 + register % 2) * STEPS + step];
                     left[register] = Pair::reinterpret(row.extract(register / 2));
                 }
                 #[unroll]
                 for group in 0..groups {
                     let (mut right, row) =
-                        (Array::<Pair>::new(2usize), tokens[group * STEPS + step]);
+                        (Array::<Pair>::new(2usize), tokens.steps[group * STEPS + step]);
                     right[0] = Pair::reinterpret(row.extract(0usize));
                     right[1] = Pair::reinterpret(row.extract(1usize));
                     instruction.execute_inplace(
@@ -200,6 +172,7 @@ impl Sums {
                 }
             }
         }
+        let slab_scale = slab.scales[0] * comptime![pair_gain(self.converts)];
         #[unroll]
         for index in 0..comptime![2 * groups] {
             let mut quad = Quad::empty();
@@ -210,8 +183,8 @@ impl Sums {
                     products.index(index / 2 * 2 + row / 2)[row % 2].extract(index % 2),
                 );
             }
-            let factor = Quad::new(factors[index / 2].extract(index % 2));
-            self.quads[2 * first + index] = fma(quad, factor, self.quads[2 * first + index]);
+            let scale = Quad::new(slab_scale * tokens.scales[index / 2].extract(index % 2));
+            self.quads[2 * first + index] = fma(quad, scale, self.quads[2 * first + index]);
         }
     }
 }

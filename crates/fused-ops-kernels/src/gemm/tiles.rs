@@ -21,7 +21,7 @@ pub struct Tiles {
 
 impl Tiles {
     pub fn shared_bytes(self) -> usize {
-        2 * LANES * (self.groups() * VECTORS * 16 + self.planes * self.twos() * 8)
+        2 * self.groups() * LANES * (VECTORS * 16 + 8)
     }
 
     fn groups(self) -> usize {
@@ -31,11 +31,6 @@ impl Tiles {
     /// The most groups that a plane stages.
     fn turns(self) -> usize {
         self.groups().div_ceil(self.planes)
-    }
-
-    /// The twos of tokens whose factors a lane stages.
-    fn twos(self) -> usize {
-        self.tokens.div_ceil(2 * LANES)
     }
 }
 
@@ -52,35 +47,27 @@ pub fn tiles_gemm<O: Float>(
     let (plane, converts) = (UNIT_POS as usize / LANES, comptime![plan.converts]);
     let (token, stride) = (corner.token + plane * GROUP, comptime![plan.planes * GROUP]);
     let output = corner.output + plane * SLAB;
-    let own = Corner { token: corner.token + UNIT_POS as usize % LANES * 2, output };
-    let mut slab_codes = Codes::new(QUAD);
-    let mut token_codes = Codes::new(comptime![plan.turns()]);
-    let mut scales = Scales::new(comptime![plan.twos()]);
-    token_codes.load_groups(activations, 0, token, stride);
-    slab_codes.load_slab(weights, 0, output);
-    scales.load(activations, weights, 0, own, comptime![2 * LANES]);
+    let mut slab_codes = Codes::<f32>::new(QUAD);
+    let mut token_codes = Codes::<Two>::new(comptime![plan.turns()]);
+    load_groups(&mut token_codes, activations, 0, token, stride);
+    load_slab(&mut slab_codes, weights, 0, output);
 
     let mut stage = Stage::new(plan);
-    let mut sums = Sums::zeros(groups);
+    let mut sums = Sums::zeros(groups, converts);
     for half in 0..2 * tiling.blocks {
-        let side = half % 2;
-        stage.write_tokens(side, &token_codes.widened(converts));
-        stage.write_factors(side, &scales.factors(converts));
+        let first = half % 2 * groups;
+        stage.write(first, &token_codes.widened(converts));
         let slab = slab_codes.widened(converts);
         // The branch also keeps the assembler from putting these loads off.
         if half + 1 < 2 * tiling.blocks {
-            token_codes.load_groups(activations, half + 1, token, stride);
-            slab_codes.load_slab(weights, half + 1, output);
-            if side == 1 {
-                scales.load(activations, weights, half / 2 + 1, own, comptime![2 * LANES]);
-            }
+            load_groups(&mut token_codes, activations, half + 1, token, stride);
+            load_slab(&mut slab_codes, weights, half + 1, output);
         }
         // One barrier is enough, since a half is staged beside the last, not over it.
         sync_cube();
         #[unroll]
         for batch in 0..comptime![groups / BATCH] {
-            let first = comptime![batch * BATCH];
-            sums.add(&slab, &stage.tokens(side, first), &stage.factors(side, first), first, BATCH);
+            sums.add(&slab, &stage.read(first + batch * BATCH), comptime![batch * BATCH], BATCH);
         }
     }
 
@@ -92,13 +79,13 @@ pub fn tiles_gemm<O: Float>(
     }
 }
 
-/// Two halves of a block of the tile's tokens, side by side.
+/// Two halves of a block of the tile's tokens, each lane's values in a place of its own.
 #[derive(CubeType)]
 struct Stage {
-    /// `[side, group, vector, lane]`.
+    /// `[group, vector, lane]`.
     values: Shared<[Chunk]>,
-    /// `[side, plane, two]`. A plane multiplies the scales once, rather than once in every lane.
-    factors: Shared<[Two]>,
+    /// `[group, lane]`.
+    scales: Shared<[Two]>,
     #[cube(comptime)]
     plan: Tiles,
 }
@@ -108,49 +95,42 @@ impl Stage {
     fn new(#[comptime] plan: Tiles) -> Stage {
         Stage {
             values: Shared::new_slice(comptime![2 * plan.groups() * VECTORS * LANES]),
-            factors: Shared::new_slice(comptime![2 * plan.planes * plan.twos() * LANES]),
+            scales: Shared::new_slice(comptime![2 * plan.groups() * LANES]),
             plan,
         }
     }
 
-    /// Writes the plane's groups.
-    fn write_tokens(&mut self, side: usize, tokens: &Array<Pairs>) {
-        let plan = comptime![self.plan];
+    /// Writes the plane's groups, counted from the group `first`.
+    fn write(&mut self, first: usize, tokens: &Widened<Two>) {
+        let (plan, lane) = (comptime![self.plan], UNIT_POS as usize % LANES);
         #[unroll]
         for turn in 0..comptime![plan.turns()] {
             let group = UNIT_POS as usize / LANES + turn * comptime![plan.planes];
             let is_whole = comptime![(turn + 1) * plan.planes <= plan.groups()];
             if is_whole.runtime() || group < comptime![plan.groups()] {
-                let start = self.lane_values(side, group);
                 #[unroll]
                 for vector in 0..VECTORS {
                     let mut words = Chunk::empty();
                     #[unroll]
                     for word in 0..4usize {
-                        let step = tokens[turn * STEPS + vector * 2 + word / 2];
+                        let step = tokens.steps[turn * STEPS + vector * 2 + word / 2];
                         words.insert(word, step.extract(word % 2));
                     }
-                    self.values[start + vector * LANES] = words;
+                    self.values[((first + group) * VECTORS + vector) * LANES + lane] = words;
                 }
+                self.scales[(first + group) * LANES + lane] = tokens.scales[turn];
             }
         }
     }
 
-    fn write_factors(&mut self, side: usize, factors: &Array<Two>) {
-        let start = self.plane_factors(side) + UNIT_POS as usize % LANES;
-        #[unroll]
-        for two in 0..comptime![self.plan.twos()] {
-            self.factors[start + two * LANES] = factors[two];
-        }
-    }
-
     /// A batch of groups, from the group `first`.
-    fn tokens(&self, side: usize, #[comptime] first: usize) -> Array<Pairs> {
+    fn read(&self, first: usize) -> Widened<Two> {
         let mut steps = Array::<Pairs>::new(BATCH * STEPS);
-        let start = self.lane_values(side, 0);
+        let mut scales = Array::<Two>::new(BATCH);
+        let lane = UNIT_POS as usize % LANES;
         #[unroll]
         for vector in 0..BATCH * VECTORS {
-            let words = self.values[start + (first * VECTORS + vector) * LANES];
+            let words = self.values[first * VECTORS * LANES + lane + vector * LANES];
             #[unroll]
             for step in 0..2usize {
                 let mut pairs = Pairs::empty();
@@ -159,26 +139,10 @@ impl Stage {
                 steps[vector * 2 + step] = pairs;
             }
         }
-        steps
-    }
-
-    /// Those of the lane's tokens in that batch.
-    fn factors(&self, side: usize, #[comptime] first: usize) -> Array<Two> {
-        let mut factors = Array::<Two>::new(BATCH);
-        let start = self.plane_factors(side) + lane_token(0) / 2;
         #[unroll]
         for group in 0..BATCH {
-            factors[group] = self.factors[start + (first + group) * (GROUP / 2)];
+            scales[group] = self.scales[first * LANES + lane + group * LANES];
         }
-        factors
-    }
-
-    fn lane_values(&self, side: usize, group: usize) -> usize {
-        (side * comptime![self.plan.groups()] + group) * VECTORS * LANES + UNIT_POS as usize % LANES
-    }
-
-    fn plane_factors(&self, side: usize) -> usize {
-        let plane = side * comptime![self.plan.planes] + UNIT_POS as usize / LANES;
-        plane * comptime![self.plan.twos() * LANES]
+        Widened::<Two> { steps, scales }
     }
 }

@@ -22,3 +22,13 @@ pub fn encode(value: f64) -> u8 {
     });
     nearest.unwrap_or_default() | if value.is_sign_negative() { 0x80 } else { 0 }
 }
+
+/// `code`, with either NaN as [`encode`] gives it.
+pub fn with_one_nan(code: u8) -> u8 {
+    if code == 0xFF { 0x7F } else { code }
+}
+
+/// The 126 ties between adjacent finite magnitudes, in rising order. Each is exact in f32.
+pub fn midpoints() -> impl Iterator<Item = f32> {
+    (0..0x7E).map(|code| ((decode(code) + decode(code + 1)) / 2.0) as f32)
+}

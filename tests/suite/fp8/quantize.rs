@@ -108,16 +108,15 @@ fn assert_cast_exactly(rows: &[Vec<f32>], device: &Device) {
     let (codes, scales) = quantize_fp8(f32s(rows, device)).to_codes().unwrap();
     assert_eq!(scales, vec![1.0; rows.len()]);
     for (value, code) in rows.concat().into_iter().zip(codes) {
-        assert_eq!(if code == 0xFF { 0x7F } else { code }, fp8::encode(value.into()), "{value:e}");
+        assert_eq!(fp8::with_one_nan(code), fp8::encode(value.into()), "{value:e}");
     }
 }
 
 fn whole_groups_are_cast_right_at_every_rounding_boundary(device: &Device) {
-    let middle = |code| ((fp8::decode(code) + fp8::decode(code + 1)) / 2.0) as f32;
     let moves: [fn(f32) -> f32; 3] = [f32::next_down, |value| value, f32::next_up];
     let rows = [1.0, -1.0].map(|sign| {
         moves.map(|moved| {
-            let values = (0..126).map(middle).map(moved).chain([0.0, 448.0]);
+            let values = fp8::midpoints().map(moved).chain([0.0, 448.0]);
             values.map(|value| sign * value).collect()
         })
     });

@@ -96,21 +96,12 @@ fn scaled_cast(values: &[f32], scale: f32, device: &Device) -> Vec<u8> {
         i32s(&[0], device),
         Downcast::new(1.0, scale).unwrap(),
     );
-    buffers[1]
-        .to_bytes()
-        .unwrap()
-        .into_iter()
-        .map(|code| if code == 0xFF { 0x7F } else { code })
-        .collect()
+    buffers[1].to_bytes().unwrap().into_iter().map(fp8::with_one_nan).collect()
 }
 
 fn every_code_and_rounding_boundary_is_cast_right(device: &Device) {
     let codes: Vec<f32> = (0..=255).map(|code| fp8::decode(code) as f32).collect();
-    let midpoints = codes[..127].windows(2).map(|pair| (pair[0] + pair[1]) / 2.0).chain([
-        464.0,
-        480.0,
-        f32::MAX.next_down(),
-    ]);
+    let midpoints = fp8::midpoints().chain([464.0, 480.0, f32::MAX.next_down()]);
     let boundaries = midpoints
         .flat_map(|middle| [middle.next_down(), middle, middle.next_up()])
         .chain([INF, 1e-30]);
@@ -142,8 +133,7 @@ fn ties_are_found_under_any_scale(device: &Device) {
     let rng = &mut StdRng::seed_from_u64(1);
     let random = (0..20).map(|_| 2f32.powf(rng.random_range(-50.0..50.0)));
     for scale in [3.0, 0.1, 1f32.next_down(), 1e-18, 1e18].into_iter().chain(random) {
-        let midpoints =
-            (0..126).map(|code| ((fp8::decode(code) + fp8::decode(code + 1)) / 2.0) as f32 * scale);
+        let midpoints = fp8::midpoints().map(|middle| middle * scale);
         let near =
             midpoints.flat_map(|middle| [middle.next_down(), middle, middle.next_up(), -middle]);
         let values: Vec<f32> = near.chain([448.0 * scale, 470.0 * scale, f32::MAX, -INF]).collect();

@@ -41,8 +41,7 @@ impl Codec {
     /// Rounds the f32 quotient once to nearest-even, saturates at 448, and keeps NaN.
     pub fn encode(&self, value: f32) -> u32 {
         let bits = u32::reinterpret(value);
-        let code = self.nearest(from_bits(min(bits & !SIGN_BIT, self.limit)));
-        (select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, code) & 0x7F) | ((bits >> 24) & 0x80)
+        with_sign_and_nan(self.nearest(from_bits(min(bits & !SIGN_BIT, self.limit))), bits)
     }
 
     /// A word of codes, lowest byte first, from the bits of finite values that do not saturate.
@@ -99,7 +98,13 @@ pub fn is_ieee() -> comptime_type!(bool) {
 /// The code of infinity or NaN, from its bits.
 #[cube]
 pub fn encode_special(bits: u32) -> u32 {
-    select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, LARGEST_CODE) | ((bits >> 24) & 0x80)
+    with_sign_and_nan(LARGEST_CODE, bits)
+}
+
+/// The code of the f32 with these bits, given that of its magnitude if it is a number.
+#[cube]
+fn with_sign_and_nan(magnitude: u32, bits: u32) -> u32 {
+    (select(bits & !SIGN_BIT > INFINITY_BITS, NAN_CODE, magnitude) & 0x7F) | ((bits >> 24) & 0x80)
 }
 
 /// The value of the low byte of `code`.

@@ -60,7 +60,10 @@ impl Chooser {
     }
 
     fn rehearse(&mut self, mut rig: Rig) -> Result<(), Error> {
-        let fields = rig.key.map_or_else(Vec::new, |key| self.fields(key, rig.most_rows));
+        let fields = rig.key.map_or_else(Vec::new, |key| {
+            let cached = self.cached(key);
+            self.fields(key, rig.most_rows, &cached)
+        });
         for Field { rows, plans, .. } in fields.iter().filter(|field| field.plans.len() > 1) {
             let input = rig.unwritten(*rows);
             plans.iter().try_for_each(|&plan| rig.run(&input, plan, 0).check(&self.client))?;
@@ -69,7 +72,8 @@ impl Chooser {
     }
 
     fn choose(&mut self, key: Key, rig: &mut Rig) -> Result<WarmUpEntry, Error> {
-        let fields = self.fields(key, rig.most_rows);
+        let cached = self.cached(key);
+        let fields = self.fields(key, rig.most_rows, &cached);
         let (mut race, mut source) = (Race::new(rig), PlanSource::Reused);
         let (mut listed, mut timed) = (Vec::new(), Vec::new());
         for field in fields {
@@ -83,7 +87,6 @@ impl Chooser {
         drop(race);
 
         // The cache may also know batches larger than this workload's.
-        let cached = self.cached(key);
         let larger =
             (listed.len() as u32..).map_while(|bucket| cached.get(&1usize.checked_shl(bucket)?));
         let plans: Vec<Plan> = listed.iter().map(|(_, plan)| plan).chain(larger).copied().collect();
@@ -96,8 +99,8 @@ impl Chooser {
         Ok(WarmUpEntry { op: key.to_string(), source, plans: listed })
     }
 
-    fn fields(&mut self, key: Key, most_rows: usize) -> Vec<Field> {
-        let (hardware, cached) = (&Hardware::of(&self.client), self.cached(key));
+    fn fields(&self, key: Key, most_rows: usize, cached: &BTreeMap<usize, Plan>) -> Vec<Field> {
+        let hardware = &Hardware::of(&self.client);
         let buckets = tuned::bucket(most_rows) + 1;
         let field = |rows: usize| {
             let (plans, source) = match cached.get(&rows) {

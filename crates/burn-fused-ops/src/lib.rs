@@ -25,6 +25,9 @@
 //! Every op takes f32, f16 and bf16, with any leading dimensions and strides, and computes in f32.
 //! A wrong shape, dtype or device panics, as in Burn. A setting from outside returns an [`Error`].
 
+// With no backend, nothing reads the ops' arguments.
+#![cfg_attr(not(any(feature = "flex", feature = "kernels")), allow(dead_code, unused_variables))]
+
 pub mod nn;
 
 mod activation;

@@ -30,3 +30,15 @@ apt_install() {
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@"
 }
+
+# What the build and the tests need of a Linux system.
+install_missing() {
+  [[ $(uname) == Linux ]] || return 0
+  command -v c++ >/dev/null || apt_install build-essential
+  command -v curl >/dev/null || apt_install curl ca-certificates
+  compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null || apt_install mesa-vulkan-drivers libvulkan1
+  if [[ ! -e $LLVM_FOLDER/.tracel-llvm-installed ]] &&
+    ! curl --silent --fail --head --max-time 20 --output /dev/null https://github.com/tracel-ai/tracel-llvm/releases; then
+    scripts/install-llvm.sh
+  fi
+}

@@ -9,15 +9,7 @@ source scripts/common.sh
 devices=("$@")
 ((${#devices[@]})) || devices=(flex wgpu cpu)
 
-if [[ $(uname) == Linux ]]; then
-  command -v c++ >/dev/null || apt_install build-essential
-  command -v curl >/dev/null || apt_install curl ca-certificates
-  compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null || apt_install mesa-vulkan-drivers libvulkan1
-  if [[ ! -e $LLVM_FOLDER/.tracel-llvm-installed ]] &&
-    ! curl --silent --fail --head --max-time 20 --output /dev/null https://github.com/tracel-ai/tracel-llvm/releases; then
-    scripts/install-llvm.sh
-  fi
-fi
+install_missing
 
 cargo_test() { cargo test --workspace --features "$FEATURES" --locked "$@"; }
 

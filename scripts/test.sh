@@ -14,7 +14,8 @@ install_missing
 cargo_test() { cargo test --workspace --features "$FEATURES" --locked "$@"; }
 
 FUSED_OPS_DEVICE=${devices[0]} cargo_test
-cargo_test --test examples -- --ignored
+# One at a time, as hf-hub removes a cached file's link for a moment at every lookup.
+cargo_test --test examples -- --ignored --test-threads 1
 for device in "${devices[@]:1}"; do
   FUSED_OPS_DEVICE=$device cargo_test --test suite
 done

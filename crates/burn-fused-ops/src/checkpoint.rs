@@ -12,6 +12,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 const WHOLE: &str = "model.safetensors";
@@ -20,7 +21,7 @@ const INDEX: &str = "model.safetensors.index.json";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The tensors of a Hugging Face checkpoint, in one safetensors file or several. Opening it reads only
-/// the headers.
+/// the headers. The files stay open, so one that is later replaced or removed still reads as it was.
 ///
 /// ```
 /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/fp8");
@@ -37,10 +38,16 @@ pub struct Checkpoint {
 
 #[derive(Debug)]
 struct Entry {
-    file: PathBuf,
-    /// Of the file's tensors, which `info` counts from.
-    start: u64,
+    shard: Arc<Shard>,
     info: TensorInfo,
+}
+
+#[derive(Debug)]
+struct Shard {
+    path: PathBuf,
+    file: Mutex<File>,
+    /// Of the file's tensors, which their offsets count from.
+    start: u64,
 }
 
 #[derive(Deserialize)]
@@ -109,15 +116,16 @@ impl Checkpoint {
     }
 
     pub(crate) fn bytes(&self, name: &str) -> Result<Vec<u8>, Error> {
-        let Entry { file, start, info: TensorInfo { data_offsets: (first, end), .. } } =
+        let Entry { shard, info: TensorInfo { data_offsets: (first, end), .. } } =
             self.entry(name)?;
         let read = || -> io::Result<Vec<u8>> {
-            let (mut reader, mut bytes) = (File::open(file)?, vec![0; end - first]);
-            reader.seek(SeekFrom::Start(start + *first as u64))?;
-            reader.read_exact(&mut bytes).map(|()| bytes)
+            let mut bytes = vec![0; end - first];
+            let mut file = shard.file.lock().unwrap_or_else(PoisonError::into_inner);
+            file.seek(SeekFrom::Start(shard.start + *first as u64))?;
+            file.read_exact(&mut bytes).map(|()| bytes)
         };
         read().map_err(|error| {
-            flawed(name, format_args!("cannot be read from {}: {error}", file.display()))
+            flawed(name, format_args!("cannot be read from {}: {error}", shard.path.display()))
         })
     }
 
@@ -155,10 +163,11 @@ fn read_header(file: &Path) -> Result<Vec<(String, Entry)>, Error> {
     if header_bytes > MAX_HEADER_BYTES.min(size - prefix.len() as u64) {
         return Err(broken(&format!("its header claims {header_bytes} bytes of its {size}")));
     }
-    let header = io::BufReader::new(reader.take(header_bytes));
+    let header = io::BufReader::new((&reader).take(header_bytes));
     let metadata: Metadata = serde_json::from_reader(header).map_err(|error| broken(&error))?;
 
     let start = prefix.len() as u64 + header_bytes;
+    let shard = Arc::new(Shard { path: file.to_owned(), file: Mutex::new(reader), start });
     let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
     tensors.sort_by_key(|(_, info)| info.data_offsets);
     let entry = |(name, info): (String, &TensorInfo)| {
@@ -168,7 +177,7 @@ fn read_header(file: &Path) -> Result<Vec<(String, Entry)>, Error> {
                 "it is cut off at byte {size}, and tensor `{name}` ends at {end}"
             )));
         }
-        Ok((name, Entry { file: file.to_owned(), start, info: info.clone() }))
+        Ok((name, Entry { shard: shard.clone(), info: info.clone() }))
     };
     tensors.into_iter().map(entry).collect()
 }

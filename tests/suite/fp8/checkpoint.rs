@@ -26,6 +26,7 @@ pub fn register(suite: &mut Suite) {
         pytorchs_shards_give_pytorchs_values,
         a_flawed_tensor_is_named,
         a_flawed_file_is_named,
+        a_file_that_is_replaced_or_removed_reads_as_it_was_opened,
     );
 }
 
@@ -133,4 +134,21 @@ fn a_flawed_file_is_named(device: &Device) {
     refused(&["index.json: missing field `weight_map`"]);
     fs::remove_file(folder.path().join(FILES[2].0)).unwrap();
     refused(&["has neither model.safetensors nor"]);
+}
+
+fn a_file_that_is_replaced_or_removed_reads_as_it_was_opened(_: &Device) {
+    let folder = TempDir::new().unwrap();
+    let (path, draft) = (folder.path().join("model.safetensors"), folder.path().join("draft"));
+    let publish = |values: [f32; 2]| {
+        let view = TensorView::new(Dtype::F32, vec![2], bytemuck::cast_slice(&values)).unwrap();
+        safetensors::serialize_to_file([("a", view)], None, &draft).unwrap();
+        fs::rename(&draft, &path).unwrap();
+    };
+    publish([1.0, 2.0]);
+    let checkpoint = Checkpoint::open(&path).unwrap();
+    let values = || checkpoint.floats("a").unwrap().iter().collect::<Vec<f32>>();
+    publish([3.0, 4.0]);
+    assert_eq!(values(), [1.0, 2.0]);
+    fs::remove_file(&path).unwrap();
+    assert_eq!(values(), [1.0, 2.0]);
 }

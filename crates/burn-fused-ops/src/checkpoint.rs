@@ -7,6 +7,7 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 use serde::Deserialize;
+use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
@@ -21,7 +22,8 @@ const INDEX: &str = "model.safetensors.index.json";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The tensors of a Hugging Face checkpoint, in one safetensors file or several. Opening it reads only
-/// the headers. The files stay open, so one that is later replaced or removed still reads as it was.
+/// the headers and any `config.json` beside them. The files stay open, so one that is later replaced
+/// or removed still reads as it was.
 ///
 /// ```
 /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/fp8");
@@ -34,6 +36,8 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub struct Checkpoint {
     path: PathBuf,
     tensors: BTreeMap<String, Entry>,
+    /// Only FP8 needs it, so a flaw in it waits for an FP8 load.
+    config: Result<Value, Error>,
 }
 
 #[derive(Debug)]
@@ -80,7 +84,8 @@ impl Checkpoint {
         for file in files {
             tensors.extend(read_header(&file)?);
         }
-        Ok(Self { path, tensors })
+        let config = read_config(&path.with_file_name("config.json"));
+        Ok(Self { path, tensors, config })
     }
 
     /// Whether there is a tensor `name`.
@@ -130,12 +135,8 @@ impl Checkpoint {
     }
 
     /// The `config.json` beside the tensors, or null without one.
-    pub(crate) fn config(&self) -> Result<serde_json::Value, Error> {
-        let path = self.path.with_file_name("config.json");
-        if !path.exists() {
-            return Ok(serde_json::Value::Null);
-        }
-        json::read(&path).map_err(|error| unreadable(&path, &error))
+    pub(crate) fn config(&self) -> Result<&Value, Error> {
+        self.config.as_ref().map_err(Error::clone)
     }
 
     fn entry(&self, name: &str) -> Result<&Entry, Error> {
@@ -147,6 +148,13 @@ impl Checkpoint {
             let path = self.path.display();
             Error::Checkpoint(format!("{path} has no tensor `{name}`; the nearest are {near:?}"))
         })
+    }
+}
+
+fn read_config(file: &Path) -> Result<Value, Error> {
+    match json::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
+        outcome => outcome.map_err(|error| unreadable(file, &error)),
     }
 }
 

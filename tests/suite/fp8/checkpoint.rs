@@ -1,7 +1,7 @@
 use super::linear::identity;
 use crate::support::*;
 use burn::tensor::Device;
-use burn_fused_ops::{Checkpoint, Error, nn::Fp8Linear};
+use burn_fused_ops::{Checkpoint, Error, Fp8Weights, nn::Fp8Linear};
 use safetensors::{Dtype, tensor::TensorView};
 use std::{fs, path::Path};
 use tempfile::TempDir;
@@ -27,6 +27,8 @@ pub fn register(suite: &mut Suite) {
         a_flawed_tensor_is_named,
         a_flawed_file_is_named,
         a_file_that_is_replaced_or_removed_reads_as_it_was_opened,
+        the_config_is_the_one_that_was_there_at_opening,
+        a_malformed_config_stops_only_fp8_loads,
     );
 }
 
@@ -151,4 +153,26 @@ fn a_file_that_is_replaced_or_removed_reads_as_it_was_opened(_: &Device) {
     assert_eq!(values(), [1.0, 2.0]);
     fs::remove_file(&path).unwrap();
     assert_eq!(values(), [1.0, 2.0]);
+}
+
+fn the_config_is_the_one_that_was_there_at_opening(device: &Device) {
+    let folder = written_by_pytorch();
+    let config = folder.path().join("config.json");
+    let opened_with = |rows: usize| {
+        let text = format!(r#"{{"quantization_config": {{"weight_block_size": [{rows}, 128]}}}}"#);
+        fs::write(&config, format!("\u{feff}{text}\r\n")).unwrap();
+        Checkpoint::open(folder.path()).unwrap()
+    };
+    let (usual, other) = (opened_with(128), opened_with(96));
+    assert_eq!(Fp8Weights::load(&usual, "q").unwrap().dims(), [160, 200]);
+    fs::remove_file(&config).unwrap();
+    assert_refused(Fp8Linear::load(&other, &["q"], device), &["block size [96,128]"]);
+}
+
+fn a_malformed_config_stops_only_fp8_loads(device: &Device) {
+    let folder = written_by_pytorch();
+    fs::write(folder.path().join("config.json"), "{").unwrap();
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    assert_eq!(checkpoint.floats("q.bias").unwrap().shape().dims(), [160]);
+    assert_refused(Fp8Linear::load(&checkpoint, &["q"], device), &["config.json: EOF"]);
 }

@@ -51,7 +51,7 @@ impl Fp8Weights {
     ///
     /// # Errors
     /// If a tensor is missing or has the wrong dtype or shape, a scale is not finite, or the
-    /// `config.json` beside the tensors names another block size.
+    /// `config.json` beside the tensors is malformed or names another block size.
     pub fn load(checkpoint: &Checkpoint, module: &str) -> Result<Self, Error> {
         let [weight, scale, bias] =
             ["weight", "weight_scale_inv", "bias"].map(|tensor| format!("{module}.{tensor}"));

@@ -45,6 +45,8 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     let (rope, cache) = (RopeConfig::new(64, 1), layer.cache(1, dtype).with_fp8(1.0, 1.0));
     let heads = HeadShape::new(layer.heads, rope.with_interleaved(true), cache);
     let attention = AttentionOptions::default().with_soft_cap(50.0);
+    // Eight query heads to a key head, as in Llama 3 70B, need the most registers.
+    let crowded = HeadShape::new(8 * layer.kv_heads, rope, layer.cache(1, dtype));
     let workload = Workload::new(dtype, 512, 8192)
         .with_sampler(sampler.with_truncation(false))
         .with_mask(VOCAB)
@@ -55,6 +57,7 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
         .with_activation(Activation::GeluQuick, 256)
         .with_heads(heads.with_norms(true).with_attention(attention))
         .with_heads(heads.with_packed(false))
+        .with_heads(crowded.with_attention(AttentionOptions::default()))
         .with_mla(128, [128, 64])
         .with_sampler(busy);
     let folder = tempfile::tempdir()?;

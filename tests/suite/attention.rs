@@ -15,6 +15,8 @@ pub fn register(suite: &mut Suite) {
     );
     tests!(suite, Needs::Nothing;
         every_plan_matches_the_reference,
+        every_group_size_matches_the_reference,
+        fp8_scales_at_their_limits_match_the_reference,
         long_contexts_match_the_reference,
         random_shapes_match_the_reference,
         nothing_but_a_sequences_own_tokens_is_seen,
@@ -123,6 +125,21 @@ fn ragged_batches_match_the_reference(device: &Device, dtype: DType) {
 fn every_plan_matches_the_reference(device: &Device) {
     let plans = [Plan::for_attention(device), vec![odd_plan(device)]].concat();
     Case::new(config(4, [1, 24], DType::F32), 2, &[700, 3], device).check(usual().0, &plans);
+}
+
+/// A head of 8 values has fewer lanes than most of these groups have heads.
+fn every_group_size_matches_the_reference(device: &Device) {
+    for (head_size, group) in [(8, 8), (32, 1), (32, 4), (32, 5), (32, 6), (32, 8), (64, 12)] {
+        let mut case = Case::new(config(4, [2, head_size], DType::F32), group, &[70, 3], device);
+        case.check(usual().0, &usual().1);
+    }
+}
+
+fn fp8_scales_at_their_limits_match_the_reference(device: &Device) {
+    for [keys, values] in [[1e-18, 1e-18], [1e-18, 0.1], [1e18, 0.1], [0.1, 1e18]] {
+        let config = config(4, [1, 32], DType::F32).with_fp8(keys, values);
+        Case::new(config, 4, &[70, 3], device).check(usual().0, &usual().1);
+    }
 }
 
 fn long_contexts_match_the_reference(device: &Device) {

@@ -1,21 +1,10 @@
-use super::{merge::*, plan::Geometry, stream::*};
-use crate::{heads::*, parts::grid::grid_row, rows::RowValues, store::cells::Cells};
+use super::{merge::*, plan::Geometry, stream::*, walk::*};
+use crate::{
+    heads::*,
+    parts::grid::grid_row,
+    store::cells::{Cells, Fetched},
+};
 use cubecl::prelude::*;
-
-/// Where each sequence's tokens are.
-#[derive(CubeLaunch, CubeType)]
-pub struct Paging {
-    table: Box<[i32]>,
-    lengths: RowValues<i32>,
-    table_stride: usize,
-    /// The tokens that a row of the table has room for.
-    capacity: u32,
-    window: u32,
-    /// In the cache.
-    pages: u32,
-    #[cube(comptime)]
-    page_size: usize,
-}
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Extent {
@@ -41,38 +30,37 @@ pub fn attend<F: Float, N: Size, W: Size>(
     #[comptime] geometry: Geometry,
     #[define(F)] _dtype: ElemType,
 ) {
-    let (depth, streams) = (comptime![geometry.depth], comptime![geometry.streams()]);
-    let (stride, page_size) = (comptime![geometry.stride()], comptime![paging.page_size]);
+    let (stride, depth) = (comptime![geometry.stride()], comptime![geometry.depth]);
     // Neighbouring cubes have the heads of the same tokens, which are neighbours in memory.
     let tiles = extent.query_heads / comptime![geometry.heads];
     let (tile, part) = (CUBE_POS_X as usize % tiles, CUBE_POS_X as usize / tiles);
     // A cube past the last sequence repeats it.
     let sequence = min(grid_row(), extent.sequences - 1);
     let first = Place { token: sequence, head: tile * comptime![geometry.heads] };
-    let head_start = first.head / extent.group * comptime![geometry.vectors];
-
-    let length = min(max(paging.lengths.at(sequence), 0) as u32, paging.capacity) as usize;
-    let seen = min(length, paging.window as usize);
-    let share = seen.div_ceil(parts.count * stride) * stride;
-    let start = length - seen + part * share;
-    let end = min(start + share, length);
+    let key_head = first.head / extent.group;
+    let walk = Walk::new(paging, sequence, part, parts.count, key_head, extent.vectors, geometry);
 
     let mut stream = Stream::<N>::new::<F>(queries, first, geometry);
-    for base in range_stepped(start, end, stride.runtime()) {
-        let mut tokens = Tokens { starts: Array::new(depth), exist: Array::new(depth) };
-        #[unroll]
-        for index in 0..depth {
-            let wanted = base + UNIT_POS as usize / comptime![geometry.lanes] + index * streams;
-            let token = min(wanted, end - 1);
-            // A negative id becomes too large.
-            let page =
-                u32::reinterpret(paging.table[sequence * paging.table_stride + token / page_size]);
-            let slot =
-                select(page < paging.pages, page, 0) as usize * page_size + token % page_size;
-            tokens.starts[index] = slot * extent.vectors + head_start;
-            tokens.exist[index] = wanted < end && page < paging.pages;
+    if walk.start < walk.end {
+        let mut held_keys = Fetched::<F, N, W>::new(comptime![geometry.cells()]);
+        let mut held_values = Fetched::<F, N, W>::new(comptime![geometry.cells()]);
+        let mut tokens = walk.tokens(paging, walk.start);
+        tokens.fetch::<F, N, W>(keys, &mut held_keys);
+        tokens.fetch::<F, N, W>(values, &mut held_values);
+        // The next keys load while these values are added, and the next values while those keys are
+        // scored.
+        for base in range_stepped(walk.start, walk.end, stride.runtime()) {
+            let next = walk.tokens(paging, base + stride);
+            let scores = stream.scores::<F, W>(keys, &held_keys, &tokens.exist, scoring);
+            next.fetch::<F, N, W>(keys, &mut held_keys);
+            stream.add::<F, W>(values, &held_values, &tokens.exist, &scores);
+            next.fetch::<F, N, W>(values, &mut held_values);
+            #[unroll]
+            for token in 0..depth {
+                tokens.exist[token] = next.exist[token];
+            }
         }
-        stream.take::<F, W>(keys, values, &tokens, scoring);
+        stream.scale_sums(values.scale(comptime![geometry.converts]));
     }
     merge_streams::<F, N>(
         &stream,

@@ -1,8 +1,9 @@
 use super::{
     AttentionPlan, MAX_HEADS,
-    kernel::{ExtentLaunch, PagingLaunch, attend},
+    kernel::{ExtentLaunch, attend},
     merge::{PartsLaunch, merge_parts},
     stream::Scoring,
+    walk::PagingLaunch,
 };
 use crate::{
     Hardware, Heads, PerRow, Refusal, Rows, heads::Binder, listing::launch_or_list,

@@ -41,18 +41,19 @@ pub fn merge_streams<F: Float, N: Size>(
     let mut sums = Shared::<[Vector<f32, N>]>::new_slice(comptime![heads * units]);
     let mut peaks = Shared::<[f32]>::new_slice(comptime![heads * streams]);
     let mut totals = Shared::<[f32]>::new_slice(comptime![heads * streams]);
-    if unit % lanes == 0 {
+    if unit % lanes < comptime![geometry.hand()] {
         #[unroll]
-        for head in 0..heads {
-            peaks[head * streams + unit / lanes] = stream.peaks[head];
-            totals[head * streams + unit / lanes] = stream.totals[head];
+        for hand in 0..comptime![geometry.hands()] {
+            let head = head_in(comptime![hand * geometry.hand()], geometry);
+            peaks[head * streams + unit / lanes] = stream.peaks[hand];
+            totals[head * streams + unit / lanes] = stream.totals[hand];
         }
     }
     #[unroll(turns <= 4)]
     for turn in 0..turns {
         #[unroll]
-        for head in 0..heads {
-            sums[head * units + unit] = stream.sums[head * turns + turn];
+        for seat in 0..heads {
+            sums[head_in(seat, geometry) * units + unit] = stream.sums[seat * turns + turn];
         }
         sync_cube();
         for item in range_stepped(unit, comptime![heads * lanes].runtime(), units.runtime()) {

@@ -9,6 +9,7 @@ mod launch;
 mod merge;
 mod plan;
 mod stream;
+mod walk;
 
 pub use launch::Attention;
 pub use plan::{AttentionPlan, MAX_HEAD_SIZE, MAX_HEADS};

@@ -30,6 +30,8 @@ pub struct Geometry {
     pub vectors: usize,
     /// The query heads of a cube.
     pub heads: usize,
+    /// Whether FP8 is widened by the device's own instruction.
+    pub converts: bool,
 }
 
 impl Geometry {
@@ -40,6 +42,21 @@ impl Geometry {
     /// The vectors of a head that a lane has.
     pub fn turns(self) -> usize {
         self.vectors.div_ceil(self.lanes)
+    }
+
+    /// The vectors of keys that a lane loads at once. It loads as many of values.
+    pub fn cells(self) -> usize {
+        self.depth * self.turns()
+    }
+
+    /// The heads whose scores are dealt out among as many neighbouring lanes.
+    pub fn hand(self) -> usize {
+        self.lanes.min(1 << self.heads.trailing_zeros())
+    }
+
+    /// The heads that a lane scores.
+    pub fn hands(self) -> usize {
+        self.heads / self.hand()
     }
 
     /// The tokens that a cube takes at once.
@@ -98,7 +115,7 @@ impl AttentionPlan {
         let most = (MOST_HELD_VALUES / values).min(hardware.shared_bytes / shared_bytes).min(8);
         let heads = (1..=most).rev().find(|&heads| group.is_multiple_of(heads)).unwrap_or(1);
         let depth = if values > MOST_HELD_VALUES / 4 { 1 } else { self.depth };
-        Geometry { units, depth, lanes, vectors, heads }
+        Geometry { units, depth, lanes, vectors, heads, converts: hardware.matrices.fp8 }
     }
 
     /// The parts of each sequence, when there would be `cubes` without any, of `strides` at most.

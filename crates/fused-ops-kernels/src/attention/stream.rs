@@ -1,7 +1,14 @@
 //! A few lanes that walk tokens with a running softmax.
+//!
+//! Each lane has a slice of every head, but scores only its share of the heads, and hands their
+//! weights round. Neighbours seat the heads in different orders, so that no exchange needs a select.
 
-use super::plan::Geometry;
-use crate::{heads::*, parts::reduce::group_sum, store::cells::Cells};
+use super::{plan::Geometry, walk::own_vector};
+use crate::{
+    heads::*,
+    parts::reduce::dealt_sum,
+    store::cells::{Cells, Fetched},
+};
 use cubecl::prelude::*;
 
 /// A score before any other. It is finite, so that two of them are no distance apart.
@@ -37,30 +44,28 @@ impl Scoring {
     }
 }
 
-/// The tokens that a stream takes at once.
-#[derive(CubeType)]
-pub struct Tokens {
-    /// Where each one's head starts in a store. Those that do not exist point at a slot that does.
-    pub starts: Array<usize>,
-    pub exist: Array<bool>,
-}
-
 #[derive(CubeType)]
 pub struct Stream<N: Size> {
-    /// `[head, turn]`, as are the sums.
+    /// `[seat, turn]`, as are the sums.
     queries: Array<Vector<f32, N>>,
     pub sums: Array<Vector<f32, N>>,
+    /// Of the head in the first seat of each hand, as are the totals.
     pub peaks: Array<f32>,
     pub totals: Array<f32>,
     #[cube(comptime)]
     geometry: Geometry,
 }
 
-/// The lane's vector of a head in `turn`. Lanes past the end repeat the last.
+/// Which of the cube's heads this lane has in `seat`.
 #[cube]
-fn own_vector(#[comptime] turn: usize, #[comptime] geometry: Geometry) -> usize {
-    let vector = UNIT_POS as usize % comptime![geometry.lanes] + comptime![turn * geometry.lanes];
-    min(vector, comptime![geometry.vectors - 1].runtime())
+pub fn head_in(#[comptime] seat: usize, #[comptime] geometry: Geometry) -> usize {
+    (UNIT_POS as usize % comptime![geometry.hand()]) ^ seat
+}
+
+/// `own`, from the lane that scores the head which this lane has at `place` in a hand.
+#[cube]
+fn from_scorer(own: f32, #[comptime] place: usize) -> f32 {
+    if comptime![place == 0] { own } else { plane_shuffle_xor(own, comptime![place as u32]) }
 }
 
 #[cube]
@@ -71,96 +76,157 @@ impl<N: Size> Stream<N> {
         #[comptime] geometry: Geometry,
     ) -> Stream<N> {
         let (heads, turns) = (comptime![geometry.heads], comptime![geometry.turns()]);
+        let hands = comptime![geometry.hands()];
         let mut queries = Array::<Vector<f32, N>>::new(comptime![heads * turns]);
         let mut sums = Array::<Vector<f32, N>>::new(comptime![heads * turns]);
-        let (mut peaks, mut totals) = (Array::<f32>::new(heads), Array::<f32>::new(heads));
         #[unroll]
-        for head in 0..heads {
-            let place = Place { token: first.token, head: first.head + head };
+        for seat in 0..heads {
+            let place = Place { token: first.token, head: first.head + head_in(seat, geometry) };
             #[unroll]
             for turn in 0..turns {
-                queries[head * turns + turn] = source.load(place, own_vector(turn, geometry));
-                sums[head * turns + turn] = Vector::new(0.0f32);
+                queries[seat * turns + turn] = source.load(place, own_vector(turn, geometry));
+                sums[seat * turns + turn] = Vector::new(0.0f32);
             }
-            peaks[head] = NO_PEAK;
-            totals[head] = 0.0;
+        }
+        let (mut peaks, mut totals) = (Array::<f32>::new(hands), Array::<f32>::new(hands));
+        #[unroll]
+        for hand in 0..hands {
+            peaks[hand] = NO_PEAK;
+            totals[hand] = 0.0;
         }
         Stream::<N> { queries, sums, peaks, totals, geometry }
     }
 
-    /// The whole plane must call.
-    pub fn take<F: Float, W: Size>(
-        &mut self,
+    /// As `[hand, token]`. The whole plane must call.
+    pub fn scores<F: Float, W: Size>(
+        &self,
         keys: &Cells<F, N, W>,
-        values: &Cells<F, N, W>,
-        tokens: &Tokens,
+        fetched: &Fetched<F, N, W>,
+        exist: &Array<bool>,
         scoring: &Scoring,
+    ) -> Array<f32> {
+        let geometry = comptime![self.geometry];
+        let (depth, turns) = (comptime![geometry.depth], comptime![geometry.turns()]);
+        let (hands, converts) = (comptime![geometry.hands()], comptime![geometry.converts]);
+        let mut scores = Array::<f32>::new(comptime![hands * depth]);
+        #[unroll]
+        for token in 0..depth {
+            let mut key = Array::<Vector<f32, N>>::new(turns);
+            #[unroll]
+            for turn in 0..turns {
+                key[turn] = keys.widen(fetched, token * turns + turn, converts);
+            }
+            #[unroll]
+            for hand in 0..hands {
+                let score = scoring.of(self.product(hand, &key) * keys.scale(converts));
+                scores[hand * depth + token] = select(exist[token], score, NO_PEAK);
+            }
+        }
+        scores
+    }
+
+    /// Adds the values, less their store's scale. The whole plane must call.
+    pub fn add<F: Float, W: Size>(
+        &mut self,
+        values: &Cells<F, N, W>,
+        fetched: &Fetched<F, N, W>,
+        exist: &Array<bool>,
+        scores: &Array<f32>,
     ) {
         let geometry = comptime![self.geometry];
         let (depth, turns) = (comptime![geometry.depth], comptime![geometry.turns()]);
-        let mut loaded_keys = Array::<Vector<f32, N>>::new(comptime![depth * turns]);
-        let mut loaded_values = Array::<Vector<f32, N>>::new(comptime![depth * turns]);
+        let (hands, converts) = (comptime![geometry.hands()], comptime![geometry.converts]);
         #[unroll]
-        for index in 0..comptime![depth * turns] {
-            let cell =
-                tokens.starts[index / turns] + own_vector(comptime![index % turns], geometry);
-            loaded_keys[index] = keys.read(cell);
-            // Not left to a weight of 0, as another sequence's slot may hold NaN.
-            loaded_values[index] =
-                select(tokens.exist[index / turns], values.read(cell), Vector::new(0.0f32));
-        }
-
-        #[unroll]
-        for head in 0..comptime![geometry.heads] {
-            let (mut scores, mut peak) = (Array::<f32>::new(depth), self.peaks[head]);
+        for hand in 0..hands {
+            let mut peak = self.peaks[hand];
             #[unroll]
             for token in 0..depth {
-                let score = scoring.of(self.product(head, &loaded_keys, token));
-                scores[token] = select(tokens.exist[token], score, NO_PEAK);
-                peak = max(peak, scores[token]);
+                peak = max(peak, scores[hand * depth + token]);
             }
-            let fade = (self.peaks[head] - peak).exp();
-            self.peaks[head] = peak;
-            self.totals[head] *= fade;
+            self.fade(hand, peak);
+        }
+        #[unroll]
+        for token in 0..depth {
+            let mut value = Array::<Vector<f32, N>>::new(turns);
             #[unroll]
             for turn in 0..turns {
-                self.sums[head * turns + turn] *= Vector::new(fade);
+                let widened = values.widen(fetched, token * turns + turn, converts);
+                // Not left to a weight of 0, as another sequence's slot may hold NaN.
+                value[turn] = select(exist[token], widened, Vector::new(0.0f32));
             }
             #[unroll]
-            for token in 0..depth {
-                let weight = select(tokens.exist[token], (scores[token] - peak).exp(), 0.0);
-                self.totals[head] += weight;
-                #[unroll]
-                for turn in 0..turns {
-                    let (value, sum) =
-                        (loaded_values[token * turns + turn], self.sums[head * turns + turn]);
-                    self.sums[head * turns + turn] = fma(value, Vector::new(weight), sum);
-                }
+            for hand in 0..hands {
+                let weight = (scores[hand * depth + token] - self.peaks[hand]).exp();
+                self.add_weighted(hand, &value, select(exist[token], weight, 0.0));
             }
         }
     }
 
-    fn product(
-        &self,
-        #[comptime] head: usize,
-        keys: &Array<Vector<f32, N>>,
-        #[comptime] token: usize,
-    ) -> f32 {
+    pub fn scale_sums(&mut self, scale: f32) {
+        #[unroll]
+        for index in 0..comptime![self.geometry.heads * self.geometry.turns()] {
+            self.sums[index] *= Vector::new(scale);
+        }
+    }
+
+    /// Of a key and the query that this lane scores in `hand`.
+    fn product(&self, #[comptime] hand: usize, key: &Array<Vector<f32, N>>) -> f32 {
         let geometry = comptime![self.geometry];
         let (lanes, turns) = (comptime![geometry.lanes], comptime![geometry.turns()]);
-        let mut product = 0.0f32;
+        let places = comptime![geometry.hand()];
+        let mut terms = Array::<f32>::new(places);
         #[unroll]
-        for turn in 0..turns {
-            let (query, key) = (self.queries[head * turns + turn], keys[token * turns + turn]);
-            let mut sum = product;
+        for place in 0..places {
+            let mut term = 0.0f32;
             #[unroll]
-            for column in 0..N::value() {
-                sum = fma(query.extract(column), key.extract(column), sum);
+            for turn in 0..turns {
+                let query = self.queries[comptime![(hand * places + place) * turns + turn]];
+                let (slice, mut sum) = (key[turn], term);
+                #[unroll]
+                for column in 0..N::value() {
+                    sum = fma(query.extract(column), slice.extract(column), sum);
+                }
+                let is_whole = comptime![(turn + 1) * lanes <= geometry.vectors];
+                let is_own = UNIT_POS as usize % lanes + turn * lanes < comptime![geometry.vectors];
+                term = select(is_whole.runtime() || is_own, sum, term);
             }
-            let is_whole = comptime![(turn + 1) * lanes <= geometry.vectors];
-            let is_own = UNIT_POS as usize % lanes + turn * lanes < comptime![geometry.vectors];
-            product = select(is_whole.runtime() || is_own, sum, product);
+            terms[place] = term;
         }
-        group_sum(product, comptime![lanes as u32])
+        dealt_sum(&mut terms, places, comptime![lanes as u32])
+    }
+
+    /// Rescales what `hand` has so far to a new peak.
+    fn fade(&mut self, #[comptime] hand: usize, peak: f32) {
+        let (places, turns) = (comptime![self.geometry.hand()], comptime![self.geometry.turns()]);
+        let own = (self.peaks[hand] - peak).exp();
+        self.peaks[hand] = peak;
+        self.totals[hand] *= own;
+        #[unroll]
+        for place in 0..places {
+            let fade = Vector::new(from_scorer(own, place));
+            #[unroll]
+            for turn in 0..turns {
+                self.sums[comptime![(hand * places + place) * turns + turn]] *= fade;
+            }
+        }
+    }
+
+    fn add_weighted(
+        &mut self,
+        #[comptime] hand: usize,
+        value: &Array<Vector<f32, N>>,
+        own_weight: f32,
+    ) {
+        let (places, turns) = (comptime![self.geometry.hand()], comptime![self.geometry.turns()]);
+        self.totals[hand] += own_weight;
+        #[unroll]
+        for place in 0..places {
+            let weight = Vector::new(from_scorer(own_weight, place));
+            #[unroll]
+            for turn in 0..turns {
+                let index = comptime![(hand * places + place) * turns + turn];
+                self.sums[index] = fma(value[turn], weight, self.sums[index]);
+            }
+        }
     }
 }

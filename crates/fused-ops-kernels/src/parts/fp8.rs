@@ -57,10 +57,6 @@ impl Codec {
         codes | (tops & 0x8080_8080)
     }
 
-    pub fn decode(&self, code: u32) -> f32 {
-        decode(code) * self.scale
-    }
-
     pub fn scale(&self) -> f32 {
         self.scale
     }

@@ -100,6 +100,27 @@ pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {
     fold_plane::<f32>(value, lanes, comptime![Fold::Sum])
 }
 
+/// `count` sums over each aligned group of `lanes`, in little more than the steps of one. A lane
+/// gives its term of sum `index ^ (lane % count)` in `terms[index]`, and gets sum `lane % count`.
+/// `count` is a power of two, up to `lanes`. The whole plane must call.
+#[cube]
+pub fn dealt_sum(terms: &mut Array<f32>, #[comptime] count: usize, #[comptime] lanes: u32) -> f32 {
+    #[unroll]
+    for step in 0..comptime![count.ilog2()] {
+        let half = comptime![count >> (step + 1)];
+        #[unroll]
+        for index in 0..half {
+            terms[index] += plane_shuffle_xor(terms[index + half], comptime![half as u32]);
+        }
+    }
+    let mut total = terms[0];
+    #[unroll]
+    for step in comptime![count.ilog2()]..comptime![lanes.ilog2()] {
+        total += plane_shuffle_xor(total, 1u32 << step);
+    }
+    total
+}
+
 /// As [`group_sum`], for the largest.
 #[cube]
 pub fn group_max<T: Numeric>(value: T, #[comptime] lanes: u32) -> T {

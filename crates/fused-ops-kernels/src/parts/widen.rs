@@ -61,16 +61,27 @@ pub fn floats(word: u32) -> Vector<f32, Const<4>> {
     }
 }
 
-/// As [`floats`], lowest byte first.
+/// Lowest byte first, and each over [`ordered_gain`], which a caller folds into its own scale.
 #[cube]
-pub fn floats_in_order(word: u32) -> Vector<f32, Const<4>> {
-    let mut values = floats(word);
+pub fn floats_in_order(word: u32, #[comptime] converts: bool) -> Vector<f32, Const<4>> {
     if is_ieee() {
-        let (second, third) = (values.extract(2usize), values.extract(1usize));
-        values.insert(1usize, second);
-        values.insert(2usize, third);
+        let halves = Halves::reinterpret(pairs(word, converts));
+        let mut values = Vector::<f32, Const<4>>::cast_from(halves);
+        if comptime![!converts] {
+            let (second, third) = (values.extract(2usize), values.extract(1usize));
+            values.insert(1usize, second);
+            values.insert(2usize, third);
+        }
+        values
+    } else {
+        floats(word)
     }
-    values
+}
+
+#[cube]
+pub fn ordered_gain(#[comptime] converts: bool) -> f32 {
+    let is_ieee = is_ieee();
+    comptime![if is_ieee && !converts { SHIFT_GAIN } else { 1.0 }].runtime()
 }
 
 #[cube]

@@ -1,9 +1,9 @@
 use crate::{
     parts::{
-        fp8::{Codec, WORD},
+        fp8::{Codec, WORD, decode},
         narrow::narrow,
         variant::Variant,
-        widen::floats_in_order,
+        widen::{floats_in_order, ordered_gain},
     },
     rows::whole_buffer,
 };
@@ -72,6 +72,21 @@ pub(crate) struct Cells<F: Float, N: Size, W: Size> {
     _variant: Variant,
 }
 
+/// Cells as they are stored, so that a load need not be waited for until its cell is widened. A
+/// store uses one of the two arrays.
+#[derive(CubeType)]
+pub(crate) struct Fetched<F: Float, N: Size, W: Size> {
+    floats: Array<Vector<F, N>>,
+    codes: Array<Vector<u32, W>>,
+}
+
+#[cube]
+impl<F: Float, N: Size, W: Size> Fetched<F, N, W> {
+    pub fn new(#[comptime] len: usize) -> Fetched<F, N, W> {
+        Fetched::<F, N, W> { floats: Array::new(len), codes: Array::new(len) }
+    }
+}
+
 #[cube]
 impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
     pub fn write(&mut self, index: usize, values: Vector<f32, N>) {
@@ -106,32 +121,65 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
     }
 
     pub fn read(&self, index: usize) -> Vector<f32, N> {
+        let mut fetched = Fetched::<F, N, W>::new(1usize);
+        self.fetch(index, &mut fetched, 0usize);
+        self.widen(&fetched, 0usize, false) * Vector::new(self.scale(false))
+    }
+
+    pub fn fetch(&self, index: usize, fetched: &mut Fetched<F, N, W>, place: usize) {
+        #[comptime]
+        match &self.memory {
+            Memory::Native(vectors) => fetched.floats[place] = vectors[index],
+            Memory::Words(vectors) => fetched.codes[place] = vectors[index],
+            Memory::SharedWords(words) => {
+                let byte = index * N::value();
+                let codes = words[byte / WORD].load() >> (byte % WORD * 8) as u32;
+                fetched.codes[place] = Vector::new(codes);
+            }
+        }
+    }
+
+    /// The values over [`Self::scale`]. It `converts` if the device has an instruction for FP8.
+    pub fn widen(
+        &self,
+        fetched: &Fetched<F, N, W>,
+        place: usize,
+        #[comptime] converts: bool,
+    ) -> Vector<f32, N> {
         let mut values = Vector::<f32, N>::empty();
         #[comptime]
         match &self.memory {
-            Memory::Native(vectors) => values = Vector::<f32, N>::cast_from(vectors[index]),
-            Memory::Words(vectors) => {
-                let words = vectors[index];
+            Memory::Native(_) => values = Vector::<f32, N>::cast_from(fetched.floats[place]),
+            Memory::Words(_) => {
+                let words = fetched.codes[place];
                 #[unroll]
                 for word in 0..W::value() {
-                    let decoded = floats_in_order(words.extract(word));
+                    let decoded = floats_in_order(words.extract(word), converts);
                     #[unroll]
                     for byte in 0..WORD {
-                        values
-                            .insert(word * WORD + byte, decoded.extract(byte) * self.codec.scale());
+                        values.insert(word * WORD + byte, decoded.extract(byte));
                     }
                 }
             }
-            Memory::SharedWords(words) =>
-            {
+            Memory::SharedWords(_) => {
+                let codes = fetched.codes[place].extract(0usize);
                 #[unroll]
-                for lane in 0..N::value() {
-                    let byte = index * N::value() + lane;
-                    let code = words[byte / WORD].load() >> (byte % WORD * 8) as u32;
-                    values.insert(lane, self.codec.decode(code));
+                for byte in 0..N::value() {
+                    values.insert(byte, decode(codes >> (byte * 8) as u32));
                 }
             }
         }
         values
+    }
+
+    pub fn scale(&self, #[comptime] converts: bool) -> f32 {
+        let mut scale = 1.0f32;
+        #[comptime]
+        match &self.memory {
+            Memory::Native(_) => {}
+            Memory::Words(_) => scale = self.codec.scale() * ordered_gain(converts),
+            Memory::SharedWords(_) => scale = self.codec.scale(),
+        }
+        scale
     }
 }

@@ -1,6 +1,10 @@
 //! The strided tensors that layer ops take, and their form inside a kernel.
 
-use crate::{Hardware, Refusal, parts::narrow::narrow, rows::whole_buffer};
+use crate::{
+    Hardware, Refusal,
+    parts::cast::{narrow, to_f32},
+    rows::whole_buffer,
+};
 use cubecl::{prelude::*, server::Handle};
 
 /// The widest load that GPUs have.
@@ -166,12 +170,12 @@ impl<F: Float, N: Size> Strided<F, N> {
     }
 
     pub fn load(&self, place: Place, vector: usize) -> Vector<f32, N> {
-        Vector::<f32, N>::cast_from(self.data[self.index(place, vector)])
+        to_f32::<F, N>(self.data[self.index(place, vector)])
     }
 
     /// For a weight, which has one row.
     pub fn load_column(&self, vector: usize) -> Vector<f32, N> {
-        Vector::<f32, N>::cast_from(self.data[vector])
+        to_f32::<F, N>(self.data[vector])
     }
 
     pub fn store(&mut self, place: Place, vector: usize, values: Vector<f32, N>) {

@@ -1,6 +1,6 @@
 //! The bias, the one rounding and the store, which every plan shares.
 
-use crate::parts::narrow::narrow;
+use crate::parts::cast::narrow;
 use cubecl::prelude::*;
 
 /// The outputs in a [`Quad`].

@@ -1,5 +1,5 @@
 use crate::{
-    parts::{grid::*, narrow::narrow, weight::*},
+    parts::{cast::narrow, grid::*, weight::*},
     selection::{batch::*, chunk::*, rank::*, scratch::DEAD},
 };
 use cubecl::prelude::*;

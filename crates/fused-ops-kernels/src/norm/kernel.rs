@@ -1,7 +1,7 @@
 use super::NormPlan;
 use crate::{
     heads::*,
-    parts::{grid::grid_row, narrow::rounded, reduce::*, rms::*},
+    parts::{cast::rounded, grid::grid_row, reduce::*, rms::*},
 };
 use cubecl::prelude::*;
 

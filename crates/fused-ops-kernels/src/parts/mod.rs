@@ -1,8 +1,8 @@
 //! The parts that ops share.
 
+pub mod cast;
 pub mod fp8;
 pub mod grid;
-pub mod narrow;
 pub mod reduce;
 pub mod rms;
 pub mod variant;

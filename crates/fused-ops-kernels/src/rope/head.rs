@@ -5,7 +5,7 @@
 
 use crate::{
     heads::*,
-    parts::{narrow::rounded, reduce::group_sum, rms::*, weight::*},
+    parts::{cast::rounded, reduce::group_sum, rms::*, weight::*},
     store::cells::Cells,
 };
 use cubecl::prelude::*;

@@ -4,7 +4,7 @@
 //! neighbours so that loads coalesce. No plan, stride or dtype changes which tokens they are.
 
 use super::{batch::*, rank::value_of};
-use crate::parts::weight::NEG_INFINITY_BITS;
+use crate::parts::{cast::to_f32, weight::NEG_INFINITY_BITS};
 use cubecl::prelude::*;
 
 /// The adjacent tokens of a run, and so the widest vector.
@@ -53,7 +53,7 @@ impl<F: Float, N: Size> Batch<F, N> {
     }
 
     pub fn raw_logit(&self, row: &Row, token: u32) -> f32 {
-        let vector = Vector::<f32, N>::cast_from(self.logits_at(row, token));
+        let vector = to_f32::<F, N>(self.logits_at(row, token));
         let mut value = vector.extract(0usize);
         #[unroll]
         for lane in 1..N::value() {
@@ -98,7 +98,7 @@ impl<F: Float, N: Size> Batch<F, N> {
             #[unroll]
             for vector in 0..comptime![RUN / lanes] {
                 let offset = (vector * lanes) as u32;
-                let loaded = Vector::<f32, N>::cast_from(self.logits_at(row, token + offset));
+                let loaded = to_f32::<F, N>(self.logits_at(row, token + offset));
                 #[unroll]
                 for lane in 0..lanes {
                     let closed = (!open >> (first % 32)) & (1u32 << (offset + lane as u32)) != 0;

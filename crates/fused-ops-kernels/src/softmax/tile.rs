@@ -1,7 +1,10 @@
 //! The part of a row that is in registers.
 
 use super::{kernel::Extent, stats::Stats};
-use crate::parts::{narrow::narrow, weight::*};
+use crate::parts::{
+    cast::{narrow, to_f32},
+    weight::*,
+};
 use cubecl::prelude::*;
 
 /// A unit's share of a tile: vectors a cube apart, so that neighbouring units read neighbours.
@@ -52,8 +55,7 @@ impl Tile {
         for vector in 0..vectors {
             // Clamping instead of branching lets all the loads be in flight at once.
             let at = min(self.start + vector as u32 * CUBE_DIM, last);
-            let loaded =
-                Vector::<f32, N>::cast_from(input[row * extent.input_stride + at as usize]);
+            let loaded = to_f32::<F, N>(input[row * extent.input_stride + at as usize]);
             #[unroll]
             for lane in 0..lanes {
                 self.values[vector * lanes + lane] = loaded.extract(lane);

@@ -1,7 +1,7 @@
 use crate::{
     parts::{
+        cast::{narrow, to_f32},
         fp8::{Codec, WORD, decode},
-        narrow::narrow,
         variant::Variant,
         widen::{floats_in_order, ordered_gain},
     },
@@ -149,7 +149,7 @@ impl<F: Float, N: Size, W: Size> Cells<F, N, W> {
         let mut values = Vector::<f32, N>::empty();
         #[comptime]
         match &self.memory {
-            Memory::Native(_) => values = Vector::<f32, N>::cast_from(fetched.floats[place]),
+            Memory::Native(_) => values = to_f32::<F, N>(fetched.floats[place]),
             Memory::Words(_) => {
                 let words = fetched.codes[place];
                 #[unroll]

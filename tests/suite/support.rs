@@ -10,12 +10,19 @@ use fused_ops_workspace::{
     tensors::format_of,
 };
 use libtest_mimic::{Arguments, Completion, Trial};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+};
 
 pub const INF: f32 = f32::INFINITY;
 pub const NAN: f32 = f32::NAN;
 pub const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 pub const MODEL_VOCABS: [usize; 5] = [32_000, 50_257, 128_256, 151_936, 262_144];
+
+/// The running test's first panic, on any thread. When a kernel fails to link, CubeCL survives its own
+/// panic and leaves the output unwritten, and reused memory may hold the right answer already.
+static PANIC: Mutex<Option<String>> = Mutex::new(None);
 
 /// What a test needs of the device.
 #[derive(Clone, Copy)]
@@ -70,9 +77,10 @@ impl Suite {
             if let Some(reason) = lacks {
                 return Ok(Completion::ignored_with(reason));
             }
+            PANIC.lock()?.take();
             test(&chosen.device);
             chosen.device.sync()?;
-            Ok(Completion::Completed)
+            PANIC.lock()?.take().map_or(Ok(Completion::Completed), |panic| Err(panic.into()))
         }));
     }
 
@@ -89,6 +97,11 @@ impl Suite {
         // Some tests watch the device's memory, which all threads share.
         arguments.test_threads = Some(1);
         eprintln!("device: {}", self.chosen);
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANIC.lock().unwrap().get_or_insert_with(|| panic.to_string());
+            print(panic);
+        }));
         libtest_mimic::run(&arguments, self.trials).exit_code()
     }
 }

@@ -75,14 +75,14 @@ fn generate_matches_transformers() {
     let expected: Value =
         serde_json::from_str(include_str!("../data/smollm2-expected.json")).unwrap();
     let cases = expected["greedy_16_tokens"].as_array().unwrap();
-    for device in ["flex", "wgpu"] {
-        for batch in cases.chunks(1).chain([&cases[..]]) {
-            let column = |name| batch.iter().map(move |case| case[name].as_str().unwrap());
-            let mut flags = vec!["--device", device, "--temperature", "0", "--max-tokens", "16"];
-            flags.extend(column("prompt").flat_map(|prompt| ["--prompt", prompt]));
-            let want = column("text").collect::<Vec<_>>().join("\n\n") + "\n";
-            assert_eq!(stdout(run("generate", &flags)), want, "on {device}");
-        }
+    // A software adapter takes minutes over each run, and the FP8 test gives it a prompt alone.
+    let alone = cases.chunks(1).map(|case| ("flex", case));
+    for (device, batch) in alone.chain([("flex", &cases[..]), ("wgpu", cases)]) {
+        let column = |name| batch.iter().map(move |case| case[name].as_str().unwrap());
+        let mut flags = vec!["--device", device, "--temperature", "0", "--max-tokens", "16"];
+        flags.extend(column("prompt").flat_map(|prompt| ["--prompt", prompt]));
+        let want = column("text").collect::<Vec<_>>().join("\n\n") + "\n";
+        assert_eq!(stdout(run("generate", &flags)), want, "on {device}");
     }
 }
 

@@ -13,10 +13,12 @@ use fused_ops_workspace::llama::{LayerShape, PAGE_SIZE};
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 pub fn run(recorder: &mut Recorder) -> Result<()> {
-    for shape in [[1, 1024], [1, 32_768], [16, 1024], [64, 1024], [64, 4096]] {
-        time_case(recorder, shape, false)?;
+    for fp8 in [false, true] {
+        for shape in [[1, 1024], [1, 32_768], [16, 1024], [64, 1024], [64, 4096]] {
+            time_case(recorder, shape, fp8)?;
+        }
     }
-    time_case(recorder, [64, 4096], true)
+    Ok(())
 }
 
 fn time_case(recorder: &mut Recorder, [batch, context]: [usize; 2], fp8: bool) -> Result<()> {

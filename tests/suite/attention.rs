@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         every_plan_matches_the_reference,
         every_group_size_matches_the_reference,
         fp8_scales_at_their_limits_match_the_reference,
+        extreme_scores_match_the_reference,
         long_contexts_match_the_reference,
         random_shapes_match_the_reference,
         nothing_but_a_sequences_own_tokens_is_seen,
@@ -24,7 +25,7 @@ pub fn register(suite: &mut Suite) {
         seventy_thousand_sequences_work,
         wrong_calls_are_named,
     );
-    tests!(suite, Needs::Gpu; model_sizes_match_the_reference);
+    tests!(suite, Needs::Gpu; model_sizes_match_the_reference, every_fp8_geometry_matches_the_reference);
 }
 
 /// Sequences on shuffled pages of a cache of noise.
@@ -49,18 +50,34 @@ impl Case {
             .map(|need| free.drain(..need).chain([-1].repeat(width - need)).collect())
             .collect();
 
-        let (mut cache, slots) = (KvCache::new(config, device).unwrap(), config.pages * page_size);
-        let [keys, values] =
-            [1, 2].map(|seed| noise([slots, kv_heads, head_size], dtype, seed, device));
-        let mut held = [keys.clone(), values.clone()].map(read);
-        for (held, scale) in held.iter_mut().zip(config.fp8_scales.into_iter().flatten()) {
+        let (cache, slots) = (KvCache::new(config, device).unwrap(), config.pages * page_size);
+        let queries = noise([lengths.len(), group * kv_heads, head_size], dtype, 3, device);
+        let mut case =
+            Self { cache, held: Default::default(), queries, table, lengths: lengths.to_vec() };
+        case.fill([1, 2].map(|seed| noise([slots, kv_heads, head_size], dtype, seed, device)));
+        case
+    }
+
+    /// Writes every slot.
+    fn fill(&mut self, [keys, values]: [Tensor<3>; 2]) {
+        self.held = [keys.clone(), values.clone()].map(read);
+        for (held, scale) in
+            self.held.iter_mut().zip(self.cache.config().fp8_scales.into_iter().flatten())
+        {
             let through =
                 |value: f32| fp8::decode(fp8::encode((value / scale).into())) as f32 * scale;
             held.iter_mut().flatten().for_each(|value| *value = through(*value));
         }
-        cache.write(keys, values, i32s(&(0..slots as i32).collect::<Vec<_>>(), device));
-        let queries = noise([lengths.len(), group * kv_heads, head_size], dtype, 3, device);
-        Self { cache, held, queries, table, lengths: lengths.to_vec() }
+        let slots = i32s(&(0..keys.dims()[0] as i32).collect::<Vec<_>>(), &keys.device());
+        self.cache.write(keys, values, slots);
+    }
+
+    /// Changes the keys and values of a case in f32.
+    fn edit(&mut self, edit: impl FnOnce(&mut [Vec<Vec<f32>>; 2])) {
+        let (config, device) = (self.cache.config(), &self.queries.device());
+        let shape = [config.pages * config.page_size, config.kv_heads, config.head_size];
+        edit(&mut self.held);
+        self.fill(self.held.each_ref().map(|rows| f32s(rows, device).reshape(shape)));
     }
 
     fn pages(&self) -> Pages {
@@ -142,6 +159,60 @@ fn fp8_scales_at_their_limits_match_the_reference(device: &Device) {
     }
 }
 
+/// A column of the values is zero for all tokens but one, so each weight is checked alone, however
+/// small it is.
+fn extreme_scores_match_the_reference(device: &Device) {
+    let (plain, (options, plans)) = (config(32, [1, 32], DType::F32), usual());
+    for config in [plain, plain.with_fp8(1.0, 1.0)] {
+        let mut case = Case::new(config, 4, &[32], device);
+        case.edit(|[keys, values]| {
+            for (slot, (key, value)) in keys.iter_mut().zip(values).enumerate() {
+                key[0] = (slot * 7 % 16) as f32 - 7.5;
+                value.fill(0.0);
+                value[slot % 32] = 3.0;
+            }
+        });
+        let options = options.with_scale(1.0);
+        let queries = |firsts: [f32; 4]| {
+            let rows = firsts.map(|first| [vec![first], vec![0.0; 31]].concat());
+            f32s(&rows, device).reshape([1, 4, 32])
+        };
+        for firsts in [[0.1, 1.3, -2.7, 4.9], [0.0, 1e-30, 1e4, NAN]] {
+            case.queries = queries(firsts);
+            case.check(options, &plans);
+        }
+
+        // Scores of 100 and up all meet the cap, so larger ones are no harder to get right.
+        let capped = options.with_soft_cap(5.0);
+        case.queries = queries([200.0, -200.0, 200.0, -200.0]);
+        let got = case.cache.attend(queries([INF, -INF, 1e30, -1e30]), &case.pages(), capped);
+        assert_rows(got, case.want(capped), &format!("{config:?} capped"));
+    }
+}
+
+/// Each way that the matrix units load a head and seat a group, in f32, whose bound is the tightest.
+fn every_fp8_geometry_matches_the_reference(device: &Device) {
+    let fp8 = |head_size| config(16, [2, head_size], DType::F32).with_fp8(0.02, 0.1);
+    let (options, plans) = usual();
+    for (head_size, group) in
+        [(32, 1), (64, 12), (96, 3), (128, 5), (128, 16), (160, 2), (192, 4), (256, 8), (288, 2)]
+    {
+        let mut case = Case::new(fp8(head_size), group, &[700, 3, 0, 65], device);
+        case.check(options, &plans);
+        case.check(options.with_scale(3.0).with_window(100).with_soft_cap(30.0), &plans);
+    }
+    let most = hardware(device).expect("a GPU").team_near(1024).units;
+    let every =
+        [Plan::for_attention(device), vec![odd_plan(device), Plan::with_cube_dim(most / 2)]]
+            .concat();
+    Case::new(fp8(128), 4, &[5000, 17], device).check(options, &every);
+
+    // Nothing cancels, and no sequence is split, so a bias in the roundings would add up.
+    let mut case = Case::new(fp8(32), 1, &[vec![32_768], vec![1; 600]].concat(), device);
+    case.edit(|[_, values]| values.iter_mut().flatten().for_each(|value| *value = value.abs()));
+    case.check(options.with_scale(0.01), &plans);
+}
+
 fn long_contexts_match_the_reference(device: &Device) {
     let (options, plans) = usual();
     let mut case = Case::new(config(16, [1, 16], DType::F32), 2, &[32_768, 0, 4097], device);
@@ -168,7 +239,10 @@ fn model_sizes_match_the_reference(device: &Device) {
 fn random_shapes_match_the_reference(device: &Device) {
     for_each_draw(device, |draw| {
         let head_size = [1, 13, 18, 80, 1024].get(draw.seed as usize).copied();
-        let heads = [draw.size(3), head_size.unwrap_or_else(|| draw.size(300))];
+        // Whole multiples of 32 have a kernel of their own.
+        let step = if draw.rng.random::<bool>() { 32 } else { 1 };
+        let heads =
+            [draw.size(3), head_size.unwrap_or_else(|| draw.size(300).next_multiple_of(step))];
         let mut config = config(draw.size(256), heads, draw.dtype);
         config.fp8_scales = draw.rng.random::<bool>().then_some([0.05, 0.1]);
         let lengths: Vec<i32> = (0..draw.size(4)).map(|_| draw.rng.random_range(0..200)).collect();
@@ -185,20 +259,28 @@ fn random_shapes_match_the_reference(device: &Device) {
 
 /// Page 0, which no sequence has, and the slots after a sequence's end hold NaN.
 fn nothing_but_a_sequences_own_tokens_is_seen(device: &Device) {
-    let mut case = Case::new(config(4, [1, 24], DType::F32), 2, &[22, 24, 8, 8, 4], device);
-    let stale = [0, 1, 2, 3, case.table[0][5] * 4 + 2, case.table[0][5] * 4 + 3];
-    let nans = f32s(&[[NAN; 24]; 6], device).reshape([6, 1, 24]);
-    case.cache.write(nans.clone(), nans, i32s(&stale, device));
-    let past = case.cache.config().pages as i32;
-    case.table[0][..4].copy_from_slice(&[-1, past, i32::MAX, i32::MIN]);
-    (case.lengths[1], case.lengths[2]) = (i32::MAX, -5);
-    case.table[3][..2].copy_from_slice(&[past, 1 << 30]);
-    case.check(usual().0, &usual().1);
+    for config in
+        [config(4, [1, 24], DType::F32), config(4, [1, 32], DType::F32).with_fp8(0.1, 0.1)]
+    {
+        let mut case = Case::new(config, 2, &[22, 24, 8, 8, 4], device);
+        let last = case.table[0][5] as usize * 4;
+        case.edit(|held| {
+            for slot in [0, 1, 2, 3, last + 2, last + 3] {
+                held.iter_mut().for_each(|held| held[slot].fill(NAN));
+            }
+        });
+        let past = case.cache.config().pages as i32;
+        case.table[0][..4].copy_from_slice(&[-1, past, i32::MAX, i32::MIN]);
+        (case.lengths[1], case.lengths[2]) = (i32::MAX, -5);
+        case.table[3][..2].copy_from_slice(&[past, 1 << 30]);
+        case.check(usual().0, &usual().1);
 
-    // A sequence that does have NaN gets it, and its neighbours do not.
-    case.table[4][0] = 0;
-    case.held.iter_mut().for_each(|held| held[..4].fill(vec![NAN; 24]));
-    case.check(usual().0, &usual().1);
+        // A sequence that does have NaN gets it, and its neighbours do not. In a value it spoils one column.
+        case.table[4][0] = 0;
+        let own = case.table[1][2] as usize * 4;
+        case.edit(|[_, values]| values[own][5] = NAN);
+        case.check(usual().0, &usual().1);
+    }
 }
 
 fn views_and_projections_give_the_same(device: &Device) {

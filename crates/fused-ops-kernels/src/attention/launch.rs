@@ -2,12 +2,16 @@ use super::{
     AttentionPlan, MAX_HEADS,
     kernel::{ExtentLaunch, attend},
     merge::{PartsLaunch, merge_parts},
-    stream::Scoring,
+    score::Scoring,
     walk::PagingLaunch,
 };
 use crate::{
-    Hardware, Heads, PerRow, Refusal, Rows, heads::Binder, listing::launch_or_list,
-    parts::grid::row_grid, rows::whole_buffer, store::Store,
+    Hardware, Heads, PerRow, Refusal, Rows,
+    heads::Binder,
+    listing::launch_or_list,
+    parts::{fp8::WORD, grid::row_grid},
+    rows::whole_buffer,
+    store::Store,
 };
 use cubecl::prelude::*;
 
@@ -60,8 +64,15 @@ impl Attention<'_> {
 
         let reach = keys.elements().max(self.table.elements());
         let mut binder = Binder::new(&hardware, [self.queries, self.output], 0, reach)?;
-        let (vector, vectors) = (binder.vector, head_size / binder.vector);
-        let geometry = plan.geometry(&hardware, heads / kv_heads, [vectors, vector]);
+        let (group, is_fp8) = (heads / kv_heads, keys.fp8_scale.and(values.fp8_scale).is_some());
+        let geometry = plan
+            .matrix_geometry(&hardware, group, head_size)
+            .filter(|_| is_fp8 && binder.vector >= WORD)
+            .unwrap_or_else(|| {
+                plan.geometry(&hardware, group, [head_size / binder.vector, binder.vector])
+            });
+        let (vector, vectors) = (head_size / geometry.vectors, geometry.vectors);
+        binder.vector = vector;
         let capacity = self.table.width.saturating_mul(page_size).min(i32::MAX as usize);
         let window = self.window.unwrap_or(capacity).min(capacity);
         let tiles = heads / geometry.heads;
@@ -85,7 +96,7 @@ impl Attention<'_> {
                 CubeDim::new_1d(geometry.units as u32),
                 binder.addresses,
                 vector,
-                Store::word_vector(vector),
+                Store::word_vector(vector * geometry.cell),
                 binder.bind(self.queries),
                 binder.bind(self.output),
                 keys.arg(dtype, kv_heads * head_size, vector),
@@ -101,7 +112,7 @@ impl Attention<'_> {
                     page_size,
                 ),
                 Scoring::arg(self.scale, self.soft_cap),
-                ExtentLaunch::new(sequences, heads, heads / kv_heads, kv_heads * vectors),
+                ExtentLaunch::new(sequences, heads, group, kv_heads * geometry.cells()),
                 geometry,
                 dtype,
             ));

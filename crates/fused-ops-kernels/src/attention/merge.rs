@@ -1,6 +1,6 @@
 //! Joins running softmaxes: the streams of a cube, and the parts of a sequence.
 
-use super::{plan::Geometry, stream::*};
+use super::{geometry::Geometry, score::NO_PEAK};
 use crate::{
     heads::*,
     parts::{grid::grid_item, reduce::*},
@@ -23,57 +23,87 @@ fn mean<N: Size>(sum: Vector<f32, N>, total: f32) -> Vector<f32, N> {
     sum / Vector::new(select(total == 0.0, 1.0, total))
 }
 
-/// `first_row` is that of the sequence's first head. The whole cube must call.
+/// What a cube computes.
+#[derive(CubeType)]
+pub struct Task {
+    /// The first of its heads.
+    pub first: Place,
+    /// That head's row among all.
+    pub first_row: usize,
+    pub part: usize,
+}
+
+/// Where a cube's streams leave what they have.
+#[derive(CubeType)]
+pub struct Meeting<N: Size> {
+    /// `[head, stream, vector]`.
+    sums: Shared<[Vector<f32, N>]>,
+    /// `[head, stream]`, as are the totals.
+    peaks: Shared<[f32]>,
+    totals: Shared<[f32]>,
+    /// The vectors of a head that it has room for.
+    #[cube(comptime)]
+    width: usize,
+    #[cube(comptime)]
+    geometry: Geometry,
+}
+
 #[cube]
-pub fn merge_streams<F: Float, N: Size>(
-    stream: &Stream<N>,
-    output: &mut Strided<F, N>,
-    parts: &mut Parts<N>,
-    first: Place,
-    first_row: usize,
-    part: usize,
-    #[comptime] geometry: Geometry,
-) {
-    let (heads, units, lanes) =
-        (comptime![geometry.heads], comptime![geometry.units], comptime![geometry.lanes]);
-    let (streams, turns, unit) =
-        (comptime![geometry.streams()], comptime![geometry.turns()], UNIT_POS as usize);
-    let mut sums = Shared::<[Vector<f32, N>]>::new_slice(comptime![heads * units]);
-    let mut peaks = Shared::<[f32]>::new_slice(comptime![heads * streams]);
-    let mut totals = Shared::<[f32]>::new_slice(comptime![heads * streams]);
-    if unit % lanes < comptime![geometry.hand()] {
-        #[unroll]
-        for hand in 0..comptime![geometry.hands()] {
-            let head = head_in(comptime![hand * geometry.hand()], geometry);
-            peaks[head * streams + unit / lanes] = stream.peaks[hand];
-            totals[head * streams + unit / lanes] = stream.totals[hand];
+impl<N: Size> Meeting<N> {
+    pub fn new(#[comptime] width: usize, #[comptime] geometry: Geometry) -> Meeting<N> {
+        let seats = comptime![geometry.heads * geometry.streams()];
+        Meeting::<N> {
+            sums: Shared::new_slice(comptime![seats * width]),
+            peaks: Shared::new_slice(seats),
+            totals: Shared::new_slice(seats),
+            width,
+            geometry,
         }
     }
-    #[unroll(turns <= 4)]
-    for turn in 0..turns {
-        #[unroll]
-        for seat in 0..heads {
-            sums[head_in(seat, geometry) * units + unit] = stream.sums[seat * turns + turn];
-        }
+
+    pub fn leave_softmax(&mut self, head: usize, peak: f32, total: f32) {
+        let seat = self.own_seat(head);
+        self.peaks[seat] = peak;
+        self.totals[seat] = total;
+    }
+
+    pub fn leave_sum(&mut self, head: usize, vector: usize, sum: Vector<f32, N>) {
+        let seat = self.own_seat(head);
+        self.sums[seat * comptime![self.width] + vector] = sum;
+    }
+
+    /// Joins and writes what was left, as each head's vectors from `start` on. The whole cube must call.
+    pub fn merge<F: Float>(
+        &self,
+        output: &mut Strided<F, N>,
+        parts: &mut Parts<N>,
+        task: &Task,
+        start: usize,
+    ) {
+        let (geometry, width) = (comptime![self.geometry], comptime![self.width]);
+        let (items, streams) = (comptime![geometry.heads * width], comptime![geometry.streams()]);
         sync_cube();
-        for item in range_stepped(unit, comptime![heads * lanes].runtime(), units.runtime()) {
-            let (head, lane) = (item / lanes, item % lanes);
-            let mut peak = peaks[head * streams];
+        for item in
+            range_stepped(UNIT_POS as usize, items.runtime(), comptime![geometry.units].runtime())
+        {
+            let (head, column) = (item / width, item % width);
+            let mut peak = self.peaks[head * streams];
             #[unroll(streams <= 16)]
             for other in 1..streams {
-                peak = max(peak, peaks[head * streams + other]);
+                peak = max(peak, self.peaks[head * streams + other]);
             }
             let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
             #[unroll(streams <= 16)]
             for other in 0..streams {
-                let fade = (peaks[head * streams + other] - peak).exp();
-                sum += sums[head * units + other * lanes + lane] * Vector::new(fade);
-                total += totals[head * streams + other] * fade;
+                let seat = head * streams + other;
+                let fade = (self.peaks[seat] - peak).exp();
+                sum += self.sums[seat * width + column] * Vector::new(fade);
+                total += self.totals[seat] * fade;
             }
 
-            let (place, vector) =
-                (Place { token: first.token, head: first.head + head }, turn * lanes + lane);
-            let index = (first_row + place.head) * parts.count + part;
+            let place = Place { token: task.first.token, head: task.first.head + head };
+            let (index, vector) =
+                ((task.first_row + head) * parts.count + task.part, start + column);
             if vector < comptime![geometry.vectors] {
                 if parts.count == 1 {
                     output.store(place, vector, mean::<N>(sum, total));
@@ -87,6 +117,11 @@ pub fn merge_streams<F: Float, N: Size>(
             }
         }
         sync_cube();
+    }
+
+    fn own_seat(&self, head: usize) -> usize {
+        head * comptime![self.geometry.streams()]
+            + UNIT_POS as usize / comptime![self.geometry.lanes]
     }
 }
 

@@ -1,13 +1,17 @@
 //! Attention of one query token a sequence, over a paged cache. It is bound by reading the cache.
 //!
-//! A cube takes part of a sequence for one key head, and the query heads that share it. A few lanes
-//! make a *stream*, which holds those queries and walks its own tokens with a running softmax. The
-//! streams merge in shared memory, and the parts of a split sequence in a second launch.
+//! A cube takes part of a sequence for one key head, and the query heads that share it. A *stream*
+//! holds those queries, and walks its own tokens with a running softmax. It is a few lanes or, over an
+//! FP8 cache, a plane on the matrix units. The streams merge in shared memory, and the parts of a split
+//! sequence in a second launch.
 
+mod geometry;
 mod kernel;
 mod launch;
+mod matrix;
 mod merge;
 mod plan;
+mod score;
 mod stream;
 mod walk;
 

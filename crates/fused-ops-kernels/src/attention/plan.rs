@@ -1,4 +1,9 @@
-use crate::{Hardware, Refusal, Team};
+use super::geometry::{Geometry, HAND, TILE};
+use crate::{
+    Hardware, Refusal, Team,
+    heads::VECTOR_BYTES,
+    parts::{fp8::WORD, mma::LANES},
+};
 use std::fmt;
 
 /// The most query heads, which with their splits must fit one side of a grid.
@@ -8,61 +13,17 @@ pub const MAX_HEAD_SIZE: usize = 1024;
 const MAX_SPLITS: usize = 63;
 /// The values of queries that a unit holds. It holds as many sums.
 const MOST_HELD_VALUES: usize = 64;
+/// On the matrix units, the columns of all the hands that a plane holds.
+const MOST_HELD_COLUMNS: usize = 256;
 
 /// How attention is laid over the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct AttentionPlan {
     team: Team,
-    /// The tokens that a stream loads at once.
+    /// The tokens that a stream loads at once, off the matrix units.
     depth: usize,
     /// Sequences are split until there are this many cubes for each processor.
     fill: usize,
-}
-
-/// What a kernel is compiled for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Geometry {
-    pub units: usize,
-    pub depth: usize,
-    /// Of a stream.
-    pub lanes: usize,
-    /// In a head.
-    pub vectors: usize,
-    /// The query heads of a cube.
-    pub heads: usize,
-    /// Whether FP8 is widened by the device's own instruction.
-    pub converts: bool,
-}
-
-impl Geometry {
-    pub fn streams(self) -> usize {
-        self.units / self.lanes
-    }
-
-    /// The vectors of a head that a lane has.
-    pub fn turns(self) -> usize {
-        self.vectors.div_ceil(self.lanes)
-    }
-
-    /// The vectors of keys that a lane loads at once. It loads as many of values.
-    pub fn cells(self) -> usize {
-        self.depth * self.turns()
-    }
-
-    /// The heads whose scores are dealt out among as many neighbouring lanes.
-    pub fn hand(self) -> usize {
-        self.lanes.min(1 << self.heads.trailing_zeros())
-    }
-
-    /// The heads that a lane scores.
-    pub fn hands(self) -> usize {
-        self.heads / self.hand()
-    }
-
-    /// The tokens that a cube takes at once.
-    pub fn stride(self) -> usize {
-        self.streams() * self.depth
-    }
 }
 
 impl AttentionPlan {
@@ -115,7 +76,36 @@ impl AttentionPlan {
         let most = (MOST_HELD_VALUES / values).min(hardware.shared_bytes / shared_bytes).min(8);
         let heads = (1..=most).rev().find(|&heads| group.is_multiple_of(heads)).unwrap_or(1);
         let depth = if values > MOST_HELD_VALUES / 4 { 1 } else { self.depth };
-        Geometry { units, depth, lanes, vectors, heads, converts: hardware.matrices.fp8 }
+        let converts = hardware.matrices.fp8;
+        Geometry { on_matrices: false, units, depth, lanes, vectors, cell: 1, heads, converts }
+    }
+
+    /// For an FP8 cache, in vectors of a word, if the matrix units can take such heads.
+    pub(super) fn matrix_geometry(
+        self,
+        hardware: &Hardware,
+        group: usize,
+        head_size: usize,
+    ) -> Option<Geometry> {
+        // Eight lanes share a value, in whole words.
+        let fits = hardware.matrices.registers
+            && self.team.lanes as usize == LANES
+            && head_size.is_multiple_of(8 * WORD);
+        let (units, vectors) = (self.team.units as usize, head_size / WORD);
+        let shared_bytes = units.div_ceil(LANES) * (head_size + 2) * size_of::<f32>();
+        let most = ((MOST_HELD_COLUMNS / head_size).min(2) * HAND)
+            .min(hardware.shared_bytes / shared_bytes);
+        let heads = (1..=most).rev().find(|&heads| fits && group.is_multiple_of(heads))?;
+        Some(Geometry {
+            on_matrices: true,
+            units,
+            depth: TILE,
+            lanes: LANES,
+            vectors,
+            cell: (VECTOR_BYTES / WORD).min(1 << (vectors / 8).trailing_zeros()),
+            heads,
+            converts: hardware.matrices.fp8,
+        })
     }
 
     /// The parts of each sequence, when there would be `cubes` without any, of `strides` at most.

@@ -3,7 +3,12 @@
 //! Each lane has a slice of every head, but scores only its share of the heads, and hands their
 //! weights round. Neighbours seat the heads in different orders, so that no exchange needs a select.
 
-use super::{plan::Geometry, walk::own_vector};
+use super::{
+    geometry::{Geometry, Spread},
+    merge::{Meeting, Parts, Task},
+    score::{NO_PEAK, Scoring},
+    walk::{Paging, Walk, fetch},
+};
 use crate::{
     heads::*,
     parts::reduce::dealt_sum,
@@ -11,54 +16,70 @@ use crate::{
 };
 use cubecl::prelude::*;
 
-/// A score before any other. It is finite, so that two of them are no distance apart.
-pub const NO_PEAK: f32 = f32::MIN;
-/// Past this, tanh is 1 in f32, and some devices overflow on the way there.
-const TANH_LIMIT: f32 = 20.0;
-
-/// From a dot product to a score.
-#[derive(CubeLaunch, CubeType)]
-pub struct Scoring {
-    /// Over the cap, if there is one.
-    scale: f32,
-    cap: f32,
-    #[cube(comptime)]
-    is_capped: bool,
-}
-
-impl Scoring {
-    pub fn arg(scale: f32, cap: Option<f32>) -> ScoringLaunch {
-        ScoringLaunch::new(scale / cap.unwrap_or(1.0), cap.unwrap_or(1.0), cap.is_some())
-    }
-}
-
+/// The whole cube must call.
 #[cube]
-impl Scoring {
-    fn of(&self, product: f32) -> f32 {
-        let mut score = product * self.scale;
-        if comptime![self.is_capped] {
-            score = select(score > TANH_LIMIT, TANH_LIMIT, score);
-            score = self.cap * select(score < -TANH_LIMIT, -TANH_LIMIT, score).tanh();
+#[allow(clippy::too_many_arguments, reason = "the kernel's own")]
+pub fn attend_on_lanes<F: Float, N: Size, W: Size>(
+    queries: &Strided<F, N>,
+    output: &mut Strided<F, N>,
+    keys: &Cells<F, N, W>,
+    values: &Cells<F, N, W>,
+    parts: &mut Parts<N>,
+    paging: &Paging,
+    scoring: &Scoring,
+    walk: &Walk,
+    task: &Task,
+    #[comptime] geometry: Geometry,
+) {
+    let (stride, lanes) = (comptime![geometry.stride()], comptime![geometry.lanes]);
+    let spread = comptime![Spread {
+        tokens: geometry.depth,
+        spacing: geometry.streams(),
+        lanes,
+        cells: geometry.cells()
+    }];
+    let (token, lane) = (UNIT_POS as usize / lanes, UNIT_POS as usize % lanes);
+
+    let mut stream = Stream::<N>::new::<F>(queries, task.first, geometry);
+    if walk.start < walk.end {
+        let mut held_keys = Fetched::<F, N, W>::new(comptime![spread.loads()]);
+        let mut held_values = Fetched::<F, N, W>::new(comptime![spread.loads()]);
+        let mut tokens = walk.tokens(paging, walk.start + token, spread);
+        fetch::<F, N, W>(keys, &tokens.starts, lane, &mut held_keys, spread);
+        fetch::<F, N, W>(values, &tokens.starts, lane, &mut held_values, spread);
+        // The next keys load while these values are added, and the next values while those keys are
+        // scored.
+        for base in range_stepped(walk.start, walk.end, stride.runtime()) {
+            let next = walk.tokens(paging, base + stride + token, spread);
+            let scores = stream.scores::<F, W>(keys, &held_keys, &tokens.exist, scoring);
+            fetch::<F, N, W>(keys, &next.starts, lane, &mut held_keys, spread);
+            stream.add::<F, W>(values, &held_values, &tokens.exist, &scores);
+            fetch::<F, N, W>(values, &next.starts, lane, &mut held_values, spread);
+            #[unroll]
+            for index in 0..comptime![geometry.depth] {
+                tokens.exist[index] = next.exist[index];
+            }
         }
-        score
+        stream.scale_sums(values.scale(comptime![geometry.converts]));
     }
+    stream.merge::<F>(output, parts, task);
 }
 
 #[derive(CubeType)]
-pub struct Stream<N: Size> {
+struct Stream<N: Size> {
     /// `[seat, turn]`, as are the sums.
     queries: Array<Vector<f32, N>>,
-    pub sums: Array<Vector<f32, N>>,
+    sums: Array<Vector<f32, N>>,
     /// Of the head in the first seat of each hand, as are the totals.
-    pub peaks: Array<f32>,
-    pub totals: Array<f32>,
+    peaks: Array<f32>,
+    totals: Array<f32>,
     #[cube(comptime)]
     geometry: Geometry,
 }
 
 /// Which of the cube's heads this lane has in `seat`.
 #[cube]
-pub fn head_in(#[comptime] seat: usize, #[comptime] geometry: Geometry) -> usize {
+fn head_in(#[comptime] seat: usize, #[comptime] geometry: Geometry) -> usize {
     (UNIT_POS as usize % comptime![geometry.hand()]) ^ seat
 }
 
@@ -70,7 +91,7 @@ fn from_scorer(own: f32, #[comptime] place: usize) -> f32 {
 
 #[cube]
 impl<N: Size> Stream<N> {
-    pub fn new<F: Float>(
+    fn new<F: Float>(
         source: &Strided<F, N>,
         first: Place,
         #[comptime] geometry: Geometry,
@@ -84,7 +105,11 @@ impl<N: Size> Stream<N> {
             let place = Place { token: first.token, head: first.head + head_in(seat, geometry) };
             #[unroll]
             for turn in 0..turns {
-                queries[seat * turns + turn] = source.load(place, own_vector(turn, geometry));
+                // Lanes past the end repeat the last vector.
+                let vector = UNIT_POS as usize % comptime![geometry.lanes]
+                    + comptime![turn * geometry.lanes];
+                queries[seat * turns + turn] =
+                    source.load(place, min(vector, comptime![geometry.vectors - 1].runtime()));
                 sums[seat * turns + turn] = Vector::new(0.0f32);
             }
         }
@@ -98,7 +123,7 @@ impl<N: Size> Stream<N> {
     }
 
     /// As `[hand, token]`. The whole plane must call.
-    pub fn scores<F: Float, W: Size>(
+    fn scores<F: Float, W: Size>(
         &self,
         keys: &Cells<F, N, W>,
         fetched: &Fetched<F, N, W>,
@@ -126,7 +151,7 @@ impl<N: Size> Stream<N> {
     }
 
     /// Adds the values, less their store's scale. The whole plane must call.
-    pub fn add<F: Float, W: Size>(
+    fn add<F: Float, W: Size>(
         &mut self,
         values: &Cells<F, N, W>,
         fetched: &Fetched<F, N, W>,
@@ -162,10 +187,32 @@ impl<N: Size> Stream<N> {
         }
     }
 
-    pub fn scale_sums(&mut self, scale: f32) {
+    fn scale_sums(&mut self, scale: f32) {
         #[unroll]
         for index in 0..comptime![self.geometry.heads * self.geometry.turns()] {
             self.sums[index] *= Vector::new(scale);
+        }
+    }
+
+    /// With the cube's other streams, a turn at a time. The whole cube must call.
+    fn merge<F: Float>(&self, output: &mut Strided<F, N>, parts: &mut Parts<N>, task: &Task) {
+        let geometry = comptime![self.geometry];
+        let (lanes, turns) = (comptime![geometry.lanes], comptime![geometry.turns()]);
+        let (mut meeting, lane) = (Meeting::<N>::new(lanes, geometry), UNIT_POS as usize % lanes);
+        if lane < comptime![geometry.hand()] {
+            #[unroll]
+            for hand in 0..comptime![geometry.hands()] {
+                let head = head_in(comptime![hand * geometry.hand()], geometry);
+                meeting.leave_softmax(head, self.peaks[hand], self.totals[hand]);
+            }
+        }
+        #[unroll(turns <= 4)]
+        for turn in 0..turns {
+            #[unroll]
+            for seat in 0..comptime![geometry.heads] {
+                meeting.leave_sum(head_in(seat, geometry), lane, self.sums[seat * turns + turn]);
+            }
+            meeting.merge::<F>(output, parts, task, turn * lanes);
         }
     }
 

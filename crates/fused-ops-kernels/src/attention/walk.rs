@@ -1,6 +1,6 @@
 //! A stream's way through its tokens, and their loads.
 
-use super::plan::Geometry;
+use super::geometry::{Geometry, Spread};
 use crate::{
     rows::RowValues,
     store::cells::{Cells, Fetched},
@@ -30,40 +30,35 @@ pub struct Walk {
     /// Where the sequence's row of the table starts.
     row: usize,
     /// In a slot.
-    vectors: usize,
-    /// The key head's first vector in a slot.
+    cells: usize,
+    /// The key head's first cell in a slot.
     head_start: usize,
-    #[cube(comptime)]
-    geometry: Geometry,
 }
 
-/// The tokens that a stream takes at once.
+#[derive(CubeType)]
+pub struct Token {
+    /// Where its head starts in a store. One that does not exist points at a slot that does.
+    pub start: usize,
+    pub exists: bool,
+}
+
+/// The tokens that a lane loads at once.
 #[derive(CubeType)]
 pub struct Tokens {
-    /// Where each one's head starts in a store. Those that do not exist point at a slot that does.
-    starts: Array<usize>,
+    pub starts: Array<usize>,
     pub exist: Array<bool>,
-    #[cube(comptime)]
-    geometry: Geometry,
-}
-
-/// The lane's vector of a head in `turn`. Lanes past the end repeat the last.
-#[cube]
-pub fn own_vector(#[comptime] turn: usize, #[comptime] geometry: Geometry) -> usize {
-    let vector = UNIT_POS as usize % comptime![geometry.lanes] + comptime![turn * geometry.lanes];
-    min(vector, comptime![geometry.vectors - 1].runtime())
 }
 
 #[cube]
 impl Walk {
-    /// `vectors` are those of a slot.
+    /// `cells` are those of a slot.
     pub fn new(
         paging: &Paging,
         sequence: usize,
         part: usize,
         parts: usize,
         key_head: usize,
-        vectors: usize,
+        cells: usize,
         #[comptime] geometry: Geometry,
     ) -> Walk {
         let stride = comptime![geometry.stride()];
@@ -75,46 +70,57 @@ impl Walk {
             start,
             end: min(start + share, length),
             row: sequence * paging.table_stride,
-            vectors,
-            head_start: key_head * comptime![geometry.vectors],
-            geometry,
+            cells,
+            head_start: key_head * comptime![geometry.cells()],
         }
     }
 
-    /// The stream's share of the cube's tokens from `base` on. The walk must not be empty.
-    pub fn tokens(&self, paging: &Paging, base: usize) -> Tokens {
-        let (geometry, page_size) = (comptime![self.geometry], comptime![paging.page_size]);
-        let (depth, streams) = (comptime![geometry.depth], comptime![geometry.streams()]);
-        let mut tokens = Tokens { starts: Array::new(depth), exist: Array::new(depth), geometry };
+    /// The page of the token `wanted`, or of the last. The walk must not be empty.
+    pub fn page(&self, paging: &Paging, wanted: usize) -> u32 {
+        // A negative id becomes too large.
+        u32::reinterpret(
+            paging.table[self.row + min(wanted, self.end - 1) / comptime![paging.page_size]],
+        )
+    }
+
+    /// Given its [`Self::page`].
+    pub fn token(&self, paging: &Paging, wanted: usize, page: u32) -> Token {
+        let (page_size, is_cached) = (comptime![paging.page_size], page < paging.pages);
+        let slot =
+            select(is_cached, page, 0) as usize * page_size + min(wanted, self.end - 1) % page_size;
+        Token { start: slot * self.cells + self.head_start, exists: wanted < self.end && is_cached }
+    }
+
+    /// From the token `first` on. The walk must not be empty.
+    pub fn tokens(&self, paging: &Paging, first: usize, #[comptime] spread: Spread) -> Tokens {
+        let count = comptime![spread.tokens];
+        let mut tokens = Tokens { starts: Array::new(count), exist: Array::new(count) };
         #[unroll]
-        for index in 0..depth {
-            let wanted = base + UNIT_POS as usize / comptime![geometry.lanes] + index * streams;
-            let token = min(wanted, self.end - 1);
-            // A negative id becomes too large.
-            let page = u32::reinterpret(paging.table[self.row + token / page_size]);
-            let slot =
-                select(page < paging.pages, page, 0) as usize * page_size + token % page_size;
-            tokens.starts[index] = slot * self.vectors + self.head_start;
-            tokens.exist[index] = wanted < self.end && page < paging.pages;
+        for index in 0..count {
+            let wanted = first + comptime![index * spread.spacing];
+            let token = self.token(paging, wanted, self.page(paging, wanted));
+            tokens.starts[index] = token.start;
+            tokens.exist[index] = token.exists;
         }
         tokens
     }
 }
 
+/// Loads the cells that `lane` has of the heads at `starts`, as `[token, turn]`. Those past a head's end
+/// repeat its last.
 #[cube]
-impl Tokens {
-    /// Loads the lane's vectors of them, as `[token, turn]`.
-    pub fn fetch<F: Float, N: Size, W: Size>(
-        &self,
-        cells: &Cells<F, N, W>,
-        fetched: &mut Fetched<F, N, W>,
-    ) {
-        let geometry = comptime![self.geometry];
-        let turns = comptime![geometry.turns()];
-        #[unroll]
-        for place in 0..comptime![geometry.cells()] {
-            let cell = self.starts[place / turns] + own_vector(comptime![place % turns], geometry);
-            cells.fetch(cell, fetched, place);
-        }
+pub fn fetch<F: Float, N: Size, W: Size>(
+    cells: &Cells<F, N, W>,
+    starts: &Array<usize>,
+    lane: usize,
+    fetched: &mut Fetched<F, N, W>,
+    #[comptime] spread: Spread,
+) {
+    let turns = comptime![spread.turns()];
+    #[unroll]
+    for place in 0..comptime![spread.loads()] {
+        let wanted = lane + comptime![place % turns * spread.lanes];
+        let cell = min(wanted, comptime![spread.cells - 1].runtime());
+        cells.fetch(starts[place / turns] + cell, fetched, place);
     }
 }

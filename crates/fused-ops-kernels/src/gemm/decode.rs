@@ -2,7 +2,10 @@
 //! planes take the blocks in turn, so that even a narrow layer has enough loads in flight.
 
 use super::{epilogue::*, operand::Operand, slab::*, tiling::Tiling};
-use crate::parts::grid::grid_row;
+use crate::parts::{
+    grid::grid_row,
+    mma::{LANES, Two},
+};
 use cubecl::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -5,10 +5,9 @@ use super::{
     guess::estimate,
     hopper::Hopper,
     plain::Plain,
-    slab::LANES,
     tiles::Tiles,
 };
-use crate::{Hardware, Refusal, blocks::SLAB};
+use crate::{Hardware, Refusal, blocks::SLAB, parts::mma::LANES};
 use std::fmt;
 
 /// The most tokens, and the most outputs.

@@ -2,39 +2,33 @@
 //!
 //! The weights are its left operand, and go from memory straight to registers. Work goes by half
 //! blocks, since a whole one would leave too few registers to overlap the instructions. Four lanes
-//! share a row, each with one chunk of the half: the instruction pairs up equal places in its two
-//! operands, so any order of the columns will do. Those lanes take four adjacent outputs, so their
+//! share a row, each with one chunk of the half. Those lanes take four adjacent outputs, so their
 //! sums are quads.
 
 use super::{epilogue::*, operand::*, widen::*};
-use cubecl::{cmma::MmaDefinition, prelude::*};
-use half::f16;
+use crate::parts::mma::*;
+use cubecl::prelude::*;
 
-pub const LANES: usize = 32;
 /// The tokens that one instruction takes.
 pub const GROUP: usize = 8;
 /// The instructions that half a block takes, each with one word of a lane's chunk.
 pub const STEPS: usize = 4;
 
-type Pair = Vector<f16, Const<2>>;
-/// A value for each of a lane's two tokens.
-pub type Two = Vector<f32, Const<2>>;
-
 /// The token of a lane's `index`th quad of [`Sums`].
 #[cube]
 pub fn lane_token(index: usize) -> usize {
-    index / 2 * GROUP + UNIT_POS as usize % 4 * 2 + index % 2
+    index / 2 * GROUP + crew_place() * 2 + index % 2
 }
 
 /// The first of the four outputs of a slab that a lane has sums for.
 #[cube]
 pub fn lane_output() -> usize {
-    UNIT_POS as usize % LANES / 4 * QUAD
+    crew() * QUAD
 }
 
 #[cube]
 fn lane_chunk(operand: &Operand, half: usize, row: usize) -> Chunk {
-    operand.chunk(half / 2, row, half % 2 * 4 + UNIT_POS as usize % 4)
+    operand.chunk(half / 2, row, half % 2 * 4 + crew_place())
 }
 
 /// Rows of half a block, a chunk of each to a lane.
@@ -100,7 +94,7 @@ pub fn load_groups(
     #[unroll]
     for group in 0..codes.rows {
         let first = token + group * stride;
-        codes.chunks[group] = lane_chunk(activations, half, first + UNIT_POS as usize % LANES / 4);
+        codes.chunks[group] = lane_chunk(activations, half, first + crew());
         let mut scales = Two::empty();
         #[unroll]
         for index in 0..2usize {
@@ -138,37 +132,22 @@ impl Sums {
         #[comptime] first: usize,
         #[comptime] groups: usize,
     ) {
-        let instruction = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
         // For each group, the quad's first two outputs and then its last two.
         let mut products = Sequence::<Array<Two>>::new();
         #[unroll]
         for _ in 0..comptime![2 * groups] {
-            let mut zeros = Array::<Two>::new(2usize);
-            zeros[0] = Two::new(0.0f32);
-            zeros[1] = Two::new(0.0f32);
-            products.push(zeros);
+            products.push(no_products());
         }
         #[unroll]
         for step in 0..STEPS {
             #[unroll]
             for side in 0..2usize {
-                let mut left = Array::<Pair>::new(4usize);
-                #[unroll]
-                for register in 0..4usize {
-                    let row = slab.steps[(side * 2 + register % 2) * STEPS + step];
-                    left[register] = Pair::reinterpret(row.extract(register / 2));
-                }
+                let row = slab.steps[side * 2 * STEPS + step];
+                let later_row = slab.steps[(side * 2 + 1) * STEPS + step];
                 #[unroll]
                 for group in 0..groups {
-                    let (mut right, row) =
-                        (Array::<Pair>::new(2usize), tokens.steps[group * STEPS + step]);
-                    right[0] = Pair::reinterpret(row.extract(0usize));
-                    right[1] = Pair::reinterpret(row.extract(1usize));
-                    instruction.execute_inplace(
-                        &left,
-                        &right,
-                        products.index_mut(group * 2 + side),
-                    );
+                    let column = tokens.steps[group * STEPS + step];
+                    multiply_add(row, later_row, column, products.index_mut(group * 2 + side));
                 }
             }
         }

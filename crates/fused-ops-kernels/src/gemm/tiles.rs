@@ -2,7 +2,13 @@
 //! the tile's tokens, which are widened once, half a block ahead, into shared memory.
 
 use super::{epilogue::*, operand::*, slab::*, tiling::*, widen::Pairs};
-use crate::{blocks::SLAB, parts::grid::grid_row};
+use crate::{
+    blocks::SLAB,
+    parts::{
+        grid::grid_row,
+        mma::{LANES, Two},
+    },
+};
 use cubecl::prelude::*;
 
 /// Shared memory holds two steps in a vector.

@@ -3,6 +3,7 @@
 pub mod cast;
 pub mod fp8;
 pub mod grid;
+pub mod mma;
 pub mod reduce;
 pub mod rms;
 pub mod variant;

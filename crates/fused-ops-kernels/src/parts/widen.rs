@@ -33,6 +33,47 @@ pub fn pairs(word: u32, #[comptime] converts: bool) -> Pairs {
     }
 }
 
+/// From the order of a word's bytes to that of its [`pairs`], or back.
+#[cube]
+pub fn in_pair_order(
+    values: Vector<f32, Const<4>>,
+    #[comptime] converts: bool,
+) -> Vector<f32, Const<4>> {
+    let mut ordered = values;
+    if comptime![!converts] {
+        ordered.insert(1usize, values.extract(2usize));
+        ordered.insert(2usize, values.extract(1usize));
+    }
+    ordered
+}
+
+/// As [`pairs`], of the low or the high `half` of two words. A pair has the same byte of each.
+#[cube]
+pub fn zipped_pairs(
+    first: u32,
+    second: u32,
+    #[comptime] half: usize,
+    #[comptime] converts: bool,
+) -> Pairs {
+    if converts {
+        let bytes = comptime![[0x5140u32, 0x7362][half]].runtime();
+        let zipped: u32;
+        gpu_asm!(
+            "prmt.b32 {zipped}, {first}, {second}, {bytes};",
+            zipped = out(_) zipped,
+            first = in(_) first,
+            second = in(_) second,
+            bytes = in(_) bytes,
+            options(pure, nomem),
+        );
+        pairs(zipped, true)
+    } else if comptime![half == 0] {
+        shifted((first & 0xFFFF) | (second << 16))
+    } else {
+        shifted((first >> 16) | (second & 0xFFFF_0000))
+    }
+}
+
 pub fn pair_gain(converts: bool) -> f32 {
     if converts { 1.0 } else { SHIFT_GAIN * SHIFT_GAIN }
 }
@@ -66,13 +107,7 @@ pub fn floats(word: u32) -> Vector<f32, Const<4>> {
 pub fn floats_in_order(word: u32, #[comptime] converts: bool) -> Vector<f32, Const<4>> {
     if is_ieee() {
         let halves = Halves::reinterpret(pairs(word, converts));
-        let mut values = Vector::<f32, Const<4>>::cast_from(halves);
-        if comptime![!converts] {
-            let (second, third) = (values.extract(2usize), values.extract(1usize));
-            values.insert(1usize, second);
-            values.insert(2usize, third);
-        }
-        values
+        in_pair_order(Vector::<f32, Const<4>>::cast_from(halves), converts)
     } else {
         floats(word)
     }

@@ -85,6 +85,12 @@ impl<F: Float, N: Size, W: Size> Fetched<F, N, W> {
     pub fn new(#[comptime] len: usize) -> Fetched<F, N, W> {
         Fetched::<F, N, W> { floats: Array::new(len), codes: Array::new(len) }
     }
+
+    /// A word of an FP8 store's cells, counted through all of them.
+    pub fn word(&self, #[comptime] index: usize) -> u32 {
+        let words = W::value();
+        self.codes[comptime![index / words]].extract(comptime![index % words])
+    }
 }
 
 #[cube]

@@ -67,10 +67,11 @@ pub fn zipped_pairs(
             options(pure, nomem),
         );
         pairs(zipped, true)
-    } else if comptime![half == 0] {
-        shifted((first & 0xFFFF) | (second << 16))
     } else {
-        shifted((first >> 16) | (second & 0xFFFF_0000))
+        let mut zipped = Vector::<u16, Const<2>>::empty();
+        zipped.insert(0usize, Vector::<u16, Const<2>>::reinterpret(first).extract(half));
+        zipped.insert(1usize, Vector::<u16, Const<2>>::reinterpret(second).extract(half));
+        shifted(u32::reinterpret(zipped))
     }
 }
 

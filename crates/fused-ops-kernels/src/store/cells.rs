@@ -91,6 +91,10 @@ impl<F: Float, N: Size, W: Size> Fetched<F, N, W> {
         let words = W::value();
         self.codes[comptime![index / words]].extract(comptime![index % words])
     }
+
+    pub fn clear_words(&mut self, place: usize) {
+        self.codes[place] = Vector::new(0u32);
+    }
 }
 
 #[cube]

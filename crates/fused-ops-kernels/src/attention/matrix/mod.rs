@@ -58,12 +58,14 @@ pub fn attend_on_matrices<F: Float, N: Size, W: Size>(
                 key_tile.load(keys, &next);
                 page = walk.page(paging, base + 2 * stride + own);
             }
-            let widened = Values::new::<F, N, W>(&value_tile, present, geometry);
+            value_tile.clear_missing(present);
+            sums.add(&Values::new::<F, N, W>(&value_tile.codes, geometry), &mut scores);
+            // Or the old codes would keep their registers, in case there is no load.
+            value_tile.clear_missing(0u32);
             if goes_on {
                 value_tile.load(values, &next);
             }
             present = plane_ballot(next.exists).extract(0usize);
-            sums.add(&widened, &mut scores);
         }
     }
     let mut meeting = Meeting::<N>::new(comptime![geometry.vectors], geometry);

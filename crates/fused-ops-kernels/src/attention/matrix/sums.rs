@@ -1,6 +1,6 @@
 //! A plane's running softmax, and the weighted sums of its tiles of values.
 
-use super::{split::*, tile::Tile};
+use super::split::*;
 use crate::{
     attention::{
         geometry::{Geometry, HAND},
@@ -12,6 +12,7 @@ use crate::{
         weight::{NEG_INFINITY_BITS, from_bits},
         widen::{Pairs, zipped_pairs},
     },
+    store::cells::Fetched,
 };
 use cubecl::prelude::*;
 
@@ -31,8 +32,7 @@ pub struct Values {
 #[cube]
 impl Values {
     pub fn new<F: Float, N: Size, W: Size>(
-        tile: &Tile<F, N, W>,
-        present: u32,
+        fetched: &Fetched<F, N, W>,
         #[comptime] geometry: Geometry,
     ) -> Values {
         let (words, converts) = (comptime![geometry.vectors / 8], comptime![geometry.converts]);
@@ -42,12 +42,7 @@ impl Values {
             let mut codes = Array::<u32>::new(4usize);
             #[unroll]
             for token in 0..4usize {
-                // Not left to a weight of 0, as another sequence's slot may hold NaN.
-                codes[token] = select(
-                    tile.has(token, present),
-                    tile.codes.word(comptime![token * words + word]),
-                    0,
-                );
+                codes[token] = fetched.word(comptime![token * words + word]);
             }
             #[unroll]
             for half in 0..2usize {

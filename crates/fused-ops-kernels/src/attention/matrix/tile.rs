@@ -55,6 +55,19 @@ impl<F: Float, N: Size, W: Size> Tile<F, N, W> {
         (present >> self.token(index)) & 1 == 1
     }
 
+    /// They are not left to a weight of 0, as another sequence's slot may hold NaN.
+    pub fn clear_missing(&mut self, present: u32) {
+        let turns = comptime![self.spread.turns()];
+        if present != u32::MAX {
+            #[unroll]
+            for place in 0..comptime![self.spread.loads()] {
+                if !self.has(comptime![place / turns], present) {
+                    self.codes.clear_words(place);
+                }
+            }
+        }
+    }
+
     fn token(&self, #[comptime] index: usize) -> u32 {
         (self.first + comptime![index * self.spread.spacing]) as u32
     }

@@ -1,5 +1,6 @@
 //! The parts that ops share.
 
+pub mod assembly;
 pub mod cast;
 pub mod fp8;
 pub mod grid;

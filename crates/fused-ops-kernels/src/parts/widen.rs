@@ -1,7 +1,10 @@
 //! A word of four codes, as wider floats. Each way is exact, and keeps NaN. They differ in the order
 //! of the four, which a dot product of two operands that are widened alike does not see.
 
-use crate::parts::fp8::{decode, is_ieee};
+use crate::parts::{
+    assembly::read,
+    fp8::{decode, is_ieee},
+};
 use cubecl::prelude::*;
 use half::f16;
 
@@ -24,7 +27,7 @@ pub fn pairs(word: u32, #[comptime] converts: bool) -> Pairs {
             "cvt.rn.f16x2.e4m3x2 first, low; cvt.rn.f16x2.e4m3x2 second, high;",
             "mov.b64 both, {{first, second}}; mov.b64 {pairs}, both; }}",
             pairs = out(_) pairs,
-            word = in(_) word,
+            word = in(_) read::<u32>(word),
             options(pure, nomem),
         );
         pairs
@@ -61,8 +64,8 @@ pub fn zipped_pairs(
         gpu_asm!(
             "prmt.b32 {zipped}, {first}, {second}, {bytes};",
             zipped = out(_) zipped,
-            first = in(_) first,
-            second = in(_) second,
+            first = in(_) read::<u32>(first),
+            second = in(_) read::<u32>(second),
             bytes = in(_) bytes,
             options(pure, nomem),
         );

@@ -55,6 +55,8 @@ fn context(sequences: usize) -> usize {
 
 /// Sequences share pages once these many bytes of keys are taken, which outgrows any card's cache.
 const KEY_BYTES: usize = 64 << 20;
+/// Calls take turns with these many tables, or a small batch would find its pages in that cache.
+const TABLES: usize = 4;
 
 pub fn attention(
     shape: HeadShape,
@@ -68,20 +70,25 @@ pub fn attention(
     let key = Some(options.key(query_heads, &config)?).filter(|_| is_tuned);
     let each = move |rows: usize| context(rows).div_ceil(page_size);
     let most_rows = workload.max_batch.next_power_of_two();
-    let affordable = KEY_BYTES.div_ceil(page_size * kv_heads * head_size * dtype.size());
-    let count = affordable.min(each(most_rows) * most_rows);
+    let element_bytes = if config.fp8_scales.is_some() { 1 } else { dtype.size() };
+    let affordable = KEY_BYTES.div_ceil(page_size * kv_heads * head_size * element_bytes);
+    let count = affordable.min(TABLES * each(most_rows) * most_rows);
     let mut cache = KvCache::new(KvCacheConfig { pages: count, ..config }, device)?;
 
-    let mut known: Option<Pages> = None;
-    let call = move |Trial { input, plan, .. }: Trial| {
+    let mut known: Option<[Pages; TABLES]> = None;
+    let call = move |Trial { input, plan, turn, .. }: Trial| {
         let ([rows, _], device) = (input.dims(), &input.device());
         // Made by the first call at each size, since a captured call cannot upload.
-        known.take_if(|pages| pages.lengths.dims() != [rows]);
-        let pages = known.get_or_insert_with(|| {
-            let table = (0..rows * each(rows)).map(|page| (page % count) as i32).collect();
+        known.take_if(|tables| tables[0].lengths.dims() != [rows]);
+        let tables = known.get_or_insert_with(|| {
             let lengths = from_host::ints(vec![context(rows) as i32; rows], [rows], device);
-            Pages::new(from_host::ints(table, [rows, each(rows)], device), lengths)
+            let len = rows * each(rows);
+            std::array::from_fn(|index| {
+                let table = (0..len).map(|page| ((index * len + page) % count) as i32).collect();
+                Pages::new(from_host::ints(table, [rows, each(rows)], device), lengths.clone())
+            })
         });
+        let pages = &tables[turn % TABLES];
         let options = if is_tuned { options.with_plan(plan) } else { options };
         if packed {
             return Written::floats(cache.attend_packed(input, pages, options));

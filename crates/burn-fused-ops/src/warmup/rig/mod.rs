@@ -34,7 +34,7 @@ pub struct Trial {
     input: Tensor<2>,
     form: usize,
     plan: Plan,
-    /// Counts the calls of a timing, for an op whose weights must not stay in the cache.
+    /// Counts the calls of a timing, for an op whose weights or pages must not stay in the cache.
     turn: usize,
 }
 

@@ -1,12 +1,7 @@
 //! The instructions that CubeCL has no operation for. Shared memory goes by its 32-bit addresses.
 
-use cubecl::{intrinsic, prelude::*};
-
-/// Assembly that is given a mutable variable gets its address, and an argument may be one.
-#[cube]
-fn read<T: CubePrimitive>(variable: T) -> T {
-    intrinsic!(|scope| variable.read_value(scope).into())
-}
+use crate::parts::assembly::read;
+use cubecl::prelude::*;
 
 #[cube]
 pub fn global_address<T: CubePrimitive>(buffer: &[T]) -> u64 {

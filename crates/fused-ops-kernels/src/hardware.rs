@@ -2,7 +2,7 @@
 
 use cubecl::{
     features::{MmaConfig, Plane, Tma},
-    ir::{FloatKind, UIntKind},
+    ir::{DeviceProperties, FloatKind, UIntKind},
     prelude::*,
 };
 
@@ -42,15 +42,15 @@ pub struct Matrices {
     pub registers: bool,
     /// Whether a lane can keep 128 sums of that instruction. From Blackwell on, they spill.
     pub many_sums: bool,
-    /// Instructions on e4m3. Where they are offered, so is inline assembly that converts from it.
+    /// Instructions on e4m3. Where they are offered, so is inline assembly, which can convert it.
     pub fp8: bool,
     /// `wgmma`, with bulk copies and clusters.
     pub warpgroups: bool,
 }
 
 impl Matrices {
-    fn of(client: &Client) -> Self {
-        let (properties, features) = (client.properties(), client.features());
+    pub(crate) fn of(properties: &DeviceProperties) -> Self {
+        let features = &properties.features;
         let config = |kind: FloatKind, [m, n, k]: [u32; 3]| {
             let (operand, cd_type) = (ElemType::Float(kind), ElemType::Float(FloatKind::F32));
             MmaConfig { a_type: operand, b_type: operand, cd_type, m, n, k }
@@ -119,7 +119,7 @@ impl Hardware {
             has_u64: properties.supports_type(ElemType::UInt(UIntKind::U64)),
             has_wide_addresses: properties.supports_address(AddressType::U64),
             shared_bytes: hardware.max_shared_memory_size,
-            matrices: Matrices::of(client),
+            matrices: Matrices::of(properties),
         }
     }
 

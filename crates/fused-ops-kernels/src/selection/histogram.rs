@@ -1,7 +1,7 @@
 //! A histogram of counts and masses in shared memory, with its best bin first.
 
 use super::tally::*;
-use crate::Team;
+use crate::{Team, parts::assembly::add_shared};
 use cubecl::prelude::*;
 
 /// A count, then the low and high words of a mass.
@@ -55,15 +55,15 @@ impl Histogram {
     }
 
     pub fn add_count(&mut self, bin: u32, count: u32) {
-        self.words[bin as usize].fetch_add(count);
+        add_shared(&self.words, bin, count);
     }
 
     pub fn add_mass(&mut self, bin: u32, mass: u64) {
         let low = mass as u32;
-        let was = self.words[bin as usize + self.bins as usize].fetch_add(low);
+        let was = add_shared(&self.words, bin + self.bins, low);
         let high = high_word(mass + was as u64);
         if high != 0 {
-            self.words[bin as usize + self.bins as usize * 2].fetch_add(high);
+            add_shared(&self.words, bin + self.bins * 2, high);
         }
     }
 

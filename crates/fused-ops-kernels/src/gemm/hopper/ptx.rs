@@ -11,13 +11,6 @@ pub fn global_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
 }
 
 #[cube]
-pub fn shared_address<T: CubePrimitive>(buffer: &[T]) -> u32 {
-    let address: u64;
-    gpu_asm!("cvta.to.shared.u64 {}, {};", out(_) address, in(_) buffer.as_ptr());
-    address as u32
-}
-
-#[cube]
 pub fn load_shared(address: u32) -> f32 {
     let value: f32;
     gpu_asm!("ld.shared.f32 {}, [{}];", out(_) value, in(_) read::<u32>(address));

@@ -1,7 +1,7 @@
 //! The stages in shared memory, and a walk around them.
 
 use super::{ptx, shape::*};
-use crate::gemm::operand::Chunk;
+use crate::{gemm::operand::Chunk, parts::assembly::shared_address};
 use cubecl::prelude::*;
 
 /// The copies that fill a stage, each issued by one plane.
@@ -37,7 +37,7 @@ impl Ring {
         let chunks = comptime![plan.stages() * plan.stage_bytes() / 16];
         // The swizzle repeats every 1,024 bytes.
         let memory = Shared::<[Chunk]>::new_aligned_slice(chunks, 1024usize);
-        let ring = Ring { base: ptx::shared_address::<Chunk>(&memory), plan };
+        let ring = Ring { base: shared_address::<Chunk>(&memory), plan };
         if UNIT_POS < comptime![plan.stages() as u32] {
             let cursor = Cursor { stage: UNIT_POS, lap: 0 };
             let readers = comptime![4 * plan.groups * plan.cluster_cubes()];

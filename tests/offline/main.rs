@@ -47,11 +47,7 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     let attention = AttentionOptions::default().with_soft_cap(50.0);
     // Eight query heads to a key head, as in Llama 3 70B, need the most registers.
     let crowded = HeadShape::new(8 * layer.kv_heads, rope, layer.cache(1, dtype));
-    // On the matrix units those do, and the widest head.
-    let crowded_fp8 = HeadShape::new(8 * layer.kv_heads, rope, cache);
-    let wide_fp8 =
-        HeadShape::new(4, rope, KvCacheConfig::new([1, 16], [1, 256], dtype).with_fp8(1.0, 1.0));
-    let workload = Workload::new(dtype, 512, 8192)
+    let mut workload = Workload::new(dtype, 512, 8192)
         .with_sampler(sampler.with_truncation(false))
         .with_mask(VOCAB)
         .with_softmax(VOCAB, false)
@@ -62,10 +58,17 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
         .with_heads(heads.with_norms(true).with_attention(attention))
         .with_heads(heads.with_packed(false))
         .with_heads(crowded.with_attention(AttentionOptions::default()))
-        .with_heads(crowded_fp8.with_attention(AttentionOptions::default()))
-        .with_heads(wide_fp8.with_attention(AttentionOptions::default()))
         .with_mla(128, [128, 64])
         .with_sampler(busy);
+    // On the matrix units so does the widest head. There the dtype changes only the ends of a kernel.
+    if dtype == DType::BF16 {
+        let wide = KvCacheConfig::new([1, 16], [1, 256], dtype).with_fp8(1.0, 1.0);
+        for heads in
+            [HeadShape::new(8 * layer.kv_heads, rope, cache), HeadShape::new(4, rope, wide)]
+        {
+            workload = workload.with_heads(heads.with_attention(attention));
+        }
+    }
     let folder = tempfile::tempdir()?;
     let options = WarmUpOptions::default().with_cache(folder.path().join("tuning.json"));
     warm_up(&layer.describe(workload, true), &options, device, |_| {})?;

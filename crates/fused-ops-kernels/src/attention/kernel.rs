@@ -1,9 +1,9 @@
 use super::{
     geometry::Geometry,
+    lanes::attend_on_lanes,
     matrix::attend_on_matrices,
     merge::{Parts, Task},
     score::Scoring,
-    stream::attend_on_lanes,
     walk::{Paging, Walk},
 };
 use crate::{heads::*, parts::grid::grid_row, store::cells::Cells};
@@ -34,11 +34,11 @@ pub fn attend<F: Float, N: Size, W: Size>(
     #[define(F)] _dtype: ElemType,
 ) {
     // Neighbouring cubes have the heads of the same tokens, which are neighbours in memory.
-    let tiles = extent.query_heads / comptime![geometry.heads];
-    let (tile, part) = (CUBE_POS_X as usize % tiles, CUBE_POS_X as usize / tiles);
+    let shares = extent.query_heads / comptime![geometry.heads];
+    let (share, part) = (CUBE_POS_X as usize % shares, CUBE_POS_X as usize / shares);
     // A cube past the last sequence repeats it.
     let sequence = min(grid_row(), extent.sequences - 1);
-    let first = Place { token: sequence, head: tile * comptime![geometry.heads] };
+    let first = Place { token: sequence, head: share * comptime![geometry.heads] };
     let key_head = first.head / extent.group;
     let walk = Walk::new(paging, sequence, part, parts.count, key_head, extent.cells, geometry);
     let task = Task { first, first_row: sequence * extent.query_heads + first.head, part };

@@ -75,8 +75,8 @@ impl Attention<'_> {
         binder.vector = vector;
         let capacity = self.table.width.saturating_mul(page_size).min(i32::MAX as usize);
         let window = self.window.unwrap_or(capacity).min(capacity);
-        let tiles = heads / geometry.heads;
-        let splits = plan.splits(&hardware, sequences * tiles, window.div_ceil(geometry.stride()));
+        let shares = heads / geometry.heads;
+        let splits = plan.splits(&hardware, sequences * shares, window.div_ceil(geometry.stride()));
 
         let rows = if splits > 1 { sequences * heads * splits } else { 1 };
         let scratch = [head_size, 2].map(|width| client.empty(rows * width * size_of::<f32>()));
@@ -92,7 +92,7 @@ impl Attention<'_> {
         unsafe {
             launch_or_list!(attend(
                 client,
-                row_grid(sequences, tiles * splits),
+                row_grid(sequences, shares * splits),
                 CubeDim::new_1d(geometry.units as u32),
                 binder.addresses,
                 vector,

@@ -7,12 +7,12 @@
 
 mod geometry;
 mod kernel;
+mod lanes;
 mod launch;
 mod matrix;
 mod merge;
 mod plan;
 mod score;
-mod stream;
 mod walk;
 
 pub use launch::Attention;

@@ -1,72 +1,22 @@
-//! A few lanes that walk tokens with a running softmax.
+//! The running softmax of a few lanes, and their weighted sums.
 //!
 //! Each lane has a slice of every head, but scores only its share of the heads, and hands their
 //! weights round. Neighbours seat the heads in different orders, so that no exchange needs a select.
 
-use super::{
-    geometry::{Geometry, Spread},
-    merge::{Meeting, Parts, Task},
-    score::{NO_PEAK, Scoring},
-    walk::{Paging, Walk, fetch},
-};
 use crate::{
+    attention::{
+        geometry::Geometry,
+        merge::{Meeting, Parts, Task},
+        score::{NO_PEAK, Scoring},
+    },
     heads::*,
     parts::reduce::dealt_sum,
     store::cells::{Cells, Fetched},
 };
 use cubecl::prelude::*;
 
-/// The whole cube must call.
-#[cube]
-#[allow(clippy::too_many_arguments, reason = "the kernel's own")]
-pub fn attend_on_lanes<F: Float, N: Size, W: Size>(
-    queries: &Strided<F, N>,
-    output: &mut Strided<F, N>,
-    keys: &Cells<F, N, W>,
-    values: &Cells<F, N, W>,
-    parts: &mut Parts<N>,
-    paging: &Paging,
-    scoring: &Scoring,
-    walk: &Walk,
-    task: &Task,
-    #[comptime] geometry: Geometry,
-) {
-    let (stride, lanes) = (comptime![geometry.stride()], comptime![geometry.lanes]);
-    let spread = comptime![Spread {
-        tokens: geometry.depth,
-        spacing: geometry.streams(),
-        lanes,
-        cells: geometry.cells()
-    }];
-    let (token, lane) = (UNIT_POS as usize / lanes, UNIT_POS as usize % lanes);
-
-    let mut stream = Stream::<N>::new::<F>(queries, task.first, geometry);
-    if walk.start < walk.end {
-        let mut held_keys = Fetched::<F, N, W>::new(comptime![spread.loads()]);
-        let mut held_values = Fetched::<F, N, W>::new(comptime![spread.loads()]);
-        let mut tokens = walk.tokens(paging, walk.start + token, spread);
-        fetch::<F, N, W>(keys, &tokens.starts, lane, &mut held_keys, spread);
-        fetch::<F, N, W>(values, &tokens.starts, lane, &mut held_values, spread);
-        // The next keys load while these values are added, and the next values while those keys are
-        // scored.
-        for base in range_stepped(walk.start, walk.end, stride.runtime()) {
-            let next = walk.tokens(paging, base + stride + token, spread);
-            let scores = stream.scores::<F, W>(keys, &held_keys, &tokens.exist, scoring);
-            fetch::<F, N, W>(keys, &next.starts, lane, &mut held_keys, spread);
-            stream.add::<F, W>(values, &held_values, &tokens.exist, &scores);
-            fetch::<F, N, W>(values, &next.starts, lane, &mut held_values, spread);
-            #[unroll]
-            for index in 0..comptime![geometry.depth] {
-                tokens.exist[index] = next.exist[index];
-            }
-        }
-        stream.scale_sums(values.scale(comptime![geometry.converts]));
-    }
-    stream.merge::<F>(output, parts, task);
-}
-
 #[derive(CubeType)]
-struct Stream<N: Size> {
+pub struct Stream<N: Size> {
     /// `[seat, turn]`, as are the sums.
     queries: Array<Vector<f32, N>>,
     sums: Array<Vector<f32, N>>,
@@ -91,7 +41,7 @@ fn from_scorer(own: f32, #[comptime] place: usize) -> f32 {
 
 #[cube]
 impl<N: Size> Stream<N> {
-    fn new<F: Float>(
+    pub fn new<F: Float>(
         source: &Strided<F, N>,
         first: Place,
         #[comptime] geometry: Geometry,
@@ -123,7 +73,7 @@ impl<N: Size> Stream<N> {
     }
 
     /// As `[hand, token]`. The whole plane must call.
-    fn scores<F: Float, W: Size>(
+    pub fn scores<F: Float, W: Size>(
         &self,
         keys: &Cells<F, N, W>,
         fetched: &Fetched<F, N, W>,
@@ -151,7 +101,7 @@ impl<N: Size> Stream<N> {
     }
 
     /// Adds the values, less their store's scale. The whole plane must call.
-    fn add<F: Float, W: Size>(
+    pub fn add<F: Float, W: Size>(
         &mut self,
         values: &Cells<F, N, W>,
         fetched: &Fetched<F, N, W>,
@@ -187,7 +137,7 @@ impl<N: Size> Stream<N> {
         }
     }
 
-    fn scale_sums(&mut self, scale: f32) {
+    pub fn scale_sums(&mut self, scale: f32) {
         #[unroll]
         for index in 0..comptime![self.geometry.heads * self.geometry.turns()] {
             self.sums[index] *= Vector::new(scale);
@@ -195,7 +145,7 @@ impl<N: Size> Stream<N> {
     }
 
     /// With the cube's other streams, a turn at a time. The whole cube must call.
-    fn merge<F: Float>(&self, output: &mut Strided<F, N>, parts: &mut Parts<N>, task: &Task) {
+    pub fn merge<F: Float>(&self, output: &mut Strided<F, N>, parts: &mut Parts<N>, task: &Task) {
         let geometry = comptime![self.geometry];
         let (lanes, turns) = (comptime![geometry.lanes], comptime![geometry.turns()]);
         let (mut meeting, lane) = (Meeting::<N>::new(lanes, geometry), UNIT_POS as usize % lanes);

@@ -31,7 +31,11 @@ pub fn input(tokens: &Operand, device: &Device) -> Result<Fp8Activations<2>> {
 
 /// What a listed plan keeps of a block's sum.
 pub fn precision_of(plan: Plan) -> Precision {
-    if plan.to_string().starts_with("hopper") { Precision::Hopper } else { Precision::Full }
+    match plan.to_string() {
+        name if name.starts_with("hopper") => Precision::Hopper,
+        name if name.contains(" mma=fp8") => Precision::Ada,
+        _ => Precision::Full,
+    }
 }
 
 /// Some elements of a product, by the reference.
@@ -39,7 +43,7 @@ pub struct Samples {
     tokens: Vec<usize>,
     outputs: Vec<usize>,
     /// For each precision.
-    want: [Vec<fused_ops_reference::Expected>; 2],
+    want: [Vec<fused_ops_reference::Expected>; 3],
 }
 
 impl Samples {
@@ -52,7 +56,7 @@ impl Samples {
             }
             (0..SAMPLED).map(|step| step * (len - 1) / (SAMPLED - 1)).collect()
         });
-        let want = [Precision::Full, Precision::Hopper].map(|precision| {
+        let want = Precision::ALL.map(|precision| {
             let places =
                 tokens.iter().flat_map(|&token| outputs.iter().map(move |&output| [token, output]));
             places

@@ -109,6 +109,9 @@ fn time_cases(
         if let Some(&shifts) = portable.find(|plan| plan.to_string().contains("widen=shift")) {
             case.beside("by_shifts", time(shifts)?);
         }
+        if let Some(&fp8) = plans.iter().find(|plan| plan.to_string().contains(" mma=fp8")) {
+            case.beside("mma_fp8", time(fp8)?);
+        }
         recorder.record(&case)?;
     }
     Ok(())

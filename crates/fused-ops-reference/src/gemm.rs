@@ -10,9 +10,7 @@ use std::sync::LazyLock;
 
 /// The columns that share a scale, and the rows of weights that do.
 pub const BLOCK: usize = 128;
-/// The products that Hopper's instruction adds to its running sum at once.
-const STEP: usize = 32;
-/// That instruction cuts each addend, and the sum, to 14 bits of the largest.
+/// NVIDIA's FP8 instructions on Hopper and Ada cut each addend, and the sum, to 14 bits of the largest.
 const STEP_ERROR: f64 = 1.0 / 8192.0;
 
 static VALUES: LazyLock<[f64; 256]> =
@@ -48,8 +46,29 @@ pub enum Values {
 pub enum Precision {
     /// Those of f32, though matrix units may cut where they could round.
     Full,
-    /// About 14.
+    /// About 14, in steps of 32 products.
     Hopper,
+    /// As many, in steps of 16. That is the model of Microsoft's MMA-Sim, not checked on a card.
+    Ada,
+}
+
+impl Precision {
+    /// Each of them, in order.
+    pub const ALL: [Self; 3] = [Self::Full, Self::Hopper, Self::Ada];
+
+    /// The products that the instruction adds to its running sum at once.
+    fn step(self) -> usize {
+        if self == Self::Ada { 16 } else { 32 }
+    }
+
+    /// The column of a block that is added in this `place`. On Ada a step has one word from each of
+    /// four 16-byte chunks.
+    fn column(self, place: usize) -> usize {
+        match self {
+            Self::Ada => place / 64 * 64 + place / 4 % 4 * 16 + place / 16 % 4 * 4 + place % 4,
+            _ => place,
+        }
+    }
 }
 
 impl Operand {
@@ -102,23 +121,28 @@ pub fn element(
     precision: Precision,
 ) -> Expected {
     let (mut value, mut size, mut cut) = (f64::from(bias), f64::from(bias).abs(), 0.0);
-    let table = &*VALUES;
+    let (table, step) = (&*VALUES, precision.step());
     for ((left, left_scale), (right, right_scale)) in
         activations.blocks(token).zip(weights.blocks(output))
     {
         let (scale, mut sum) = (left_scale * right_scale, 0.0f64);
-        for (left, right) in left.chunks(STEP).zip(right.chunks(STEP)) {
+        for first in (0..BLOCK).step_by(step) {
             let mut largest = sum.abs();
-            for (&left, &right) in left.iter().zip(right) {
-                let product = table[usize::from(left)] * table[usize::from(right)];
+            let columns = (first..first + step).map(|place| precision.column(place));
+            let mut columns = columns.filter(|&column| column < left.len()).peekable();
+            if columns.peek().is_none() {
+                continue;
+            }
+            for column in columns {
+                let product = table[usize::from(left[column])] * table[usize::from(right[column])];
                 (sum, largest) = (sum + product, largest.max(product.abs()));
                 size += (product * scale).abs();
             }
-            cut += ((STEP + 1) as f64 * largest + sum.abs()) * STEP_ERROR * scale.abs();
+            cut += ((step + 1) as f64 * largest + sum.abs()) * STEP_ERROR * scale.abs();
         }
         value += sum * scale;
     }
     let additions = BLOCK + 4 + 2 * weights.shape[1].div_ceil(BLOCK);
     let slack = size * additions as f64 * EPSILON;
-    Expected { value, slack: slack + if precision == Precision::Hopper { cut } else { 0.0 } }
+    Expected { value, slack: slack + if precision == Precision::Full { 0.0 } else { cut } }
 }

@@ -126,6 +126,7 @@ impl AttentionPlan {
 fn instruction(hardware: &Hardware) -> Option<Mma> {
     match hardware.tensor_cores.mma? {
         sync @ Mma::Sync { .. } => Some(sync),
+        Mma::SyncFp8 => Some(Mma::Sync { converts: true }),
         Mma::MfmaFnuz | Mma::MfmaFp8 => Some(Mma::MfmaF16),
         Mma::MfmaF16 | Mma::WmmaFp8 => None,
     }

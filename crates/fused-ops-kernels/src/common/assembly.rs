@@ -1,20 +1,29 @@
-//! Inline PTX that several ops share. Only NVRTC accepts it.
+//! Inline PTX that several ops share. Shared memory is addressed by its 32-bit addresses.
 
-use super::TensorCores;
+use super::{TensorCores, extension::ptx::ptx};
 use cubecl::{intrinsic, prelude::*};
 
-/// Copies a value for use as an assembly operand. CubeCL would pass a mutable variable by its
-/// address, and a function's argument may be one.
 #[cube]
-pub fn read<T: CubePrimitive>(variable: T) -> T {
-    intrinsic!(|scope| variable.read_value(scope).into())
+pub fn global_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
+    address_in::<T>("global", buffer.as_ptr())
 }
 
 #[cube]
 pub fn shared_address<T: CubePrimitive>(buffer: &[T]) -> u32 {
-    let address: u64;
-    gpu_asm!("cvta.to.shared.u64 {}, {};", out(_) address, in(_) buffer.as_ptr(), options(pure, nomem));
-    address as u32
+    address_in::<T>("shared", buffer.as_ptr()) as u32
+}
+
+#[cube]
+fn address_in<T: CubePrimitive>(#[comptime] space: &str, pointer: *const T) -> u64 {
+    intrinsic!(|scope| {
+        let statement = ptx!(scope, format!("cvta.to.{space}.u64 $out, $pointer;"));
+        statement.pointer("pointer", &pointer).pure().returning()
+    })
+}
+
+#[cube]
+pub fn load_shared(address: u32) -> f32 {
+    intrinsic!(|scope| ptx!(scope, "ld.shared.f32 $out, [$address];", address).returning())
 }
 
 /// `fetch_add` on a word of shared memory. Under NVRTC CubeCL's own takes a generic address, which is
@@ -23,11 +32,15 @@ pub fn shared_address<T: CubePrimitive>(buffer: &[T]) -> u32 {
 pub fn add_shared(words: &Shared<[Atomic<u32>]>, index: u32, value: u32) -> u32 {
     let device = comptime::device_properties().comptime();
     if comptime![TensorCores::of(&device).fp8] {
-        let address = shared_address::<Atomic<u32>>(words) + 4 * index;
-        let was: u32;
-        gpu_asm!("atom.shared.add.u32 {}, [{}], {};", out(_) was, in(_) read::<u32>(address), in(_) read::<u32>(value));
-        was
+        add_at(shared_address::<Atomic<u32>>(words) + 4 * index, value)
     } else {
         words[index as usize].fetch_add(value)
     }
+}
+
+#[cube]
+fn add_at(address: u32, value: u32) -> u32 {
+    intrinsic!(|scope| {
+        ptx!(scope, "atom.shared.add.u32 $out, [$address], $value;", address, value).returning()
+    })
 }

@@ -8,8 +8,10 @@ pub mod overwrite;
 
 pub(crate) mod assembly;
 pub(crate) mod cast;
+pub(crate) mod extension;
 pub(crate) mod fp8;
 pub(crate) mod grid;
+pub(crate) mod hopper;
 pub(crate) mod mma;
 pub(crate) mod per_row;
 pub(crate) mod reduce;

@@ -2,7 +2,7 @@
 
 use super::mma::Mma;
 use cubecl::{
-    features::{MmaConfig, Tma},
+    features::MmaConfig,
     ir::{DeviceProperties, ElemType, FloatKind},
 };
 
@@ -19,7 +19,7 @@ pub struct TensorCores {
     pub mma: Option<Mma>,
     /// Whether a lane can keep 128 accumulators of `mma.sync`. From Blackwell on, they spill.
     pub large_accumulators: bool,
-    /// NVIDIA's instructions on e4m3. Where they are offered, so is inline PTX, which can convert it.
+    /// NVIDIA's instructions that convert and multiply e4m3, which came with Ada.
     pub fp8: bool,
     /// `wgmma`, with TMA bulk copies and clusters.
     pub wgmma: bool,
@@ -36,29 +36,37 @@ impl TensorCores {
         let fingerprint = &properties.identity.fingerprint;
         let capability =
             fingerprint.strip_prefix("ptx_sm").and_then(|digits| digits.parse::<u32>().ok());
-        let fp8 = matmul.mma.contains(&config(FloatKind::E4M3, [16, 8, 32]));
+        // No property of CubeCL's describes what inline PTX can reach.
+        let with_ptx = capability.filter(|_| cfg!(feature = "cuda"));
+        let fp8 = with_ptx.is_some_and(|capability| capability >= 89);
         let has_mma_sync = lanes == 32 && matmul.mma.contains(&config(FloatKind::F16, [16, 8, 16]));
         Self {
             wmma: lanes == hardware.plane_size_max
                 && !lacks_tensor_cores(fingerprint)
                 && matmul.cmma.contains(&config(FloatKind::F16, [16, 16, 16])),
             mma: match has_mma_sync {
+                true if with_ptx.is_some_and(multiplies_fp8_in_registers) => Some(Mma::SyncFp8),
                 true => Some(Mma::Sync { converts: fp8 }),
                 false => amd_instruction(fingerprint, hardware.max_shared_memory_size)
                     .filter(|_| lowers_intrinsics()),
             },
             large_accumulators: capability.is_none_or(|capability| capability < 100),
             fp8,
-            // No property names `wgmma`, which later chips lack. Only the compiler that accepts
-            // inline assembly reports TMA.
-            wgmma: features.tma.contains(Tma::Base) && capability == Some(90),
+            wgmma: with_ptx == Some(90),
         }
     }
 
     /// Each [`Mma`] that it has, fastest first.
     pub(crate) fn instructions(self) -> impl Iterator<Item = Mma> {
-        std::iter::successors(self.mma, |mma| mma.fallback())
+        let slow_fp8 = (self.fp8 && self.mma != Some(Mma::SyncFp8)).then_some(Mma::SyncFp8);
+        std::iter::successors(self.mma, |mma| mma.fallback()).chain(slow_fp8)
     }
+}
+
+/// Ada and consumer Blackwell. Elsewhere the assembler makes `mma.sync` on FP8 out of conversions and
+/// the f16 instruction, which repeats a fragment's conversions each time that it is used.
+fn multiplies_fp8_in_registers(capability: u32) -> bool {
+    matches!(capability, 89 | 120 | 121)
 }
 
 /// Under HIPRTC, CubeCL offers WMMA on RDNA 2, which has no tensor cores.

@@ -3,10 +3,10 @@
 //! converted alike.
 
 use super::{
-    assembly::read,
+    extension::ptx::ptx,
     fp8::{decode, is_ieee},
 };
-use cubecl::prelude::*;
+use cubecl::{intrinsic, prelude::*};
 use half::f16;
 
 /// [`shifted`] gives each value over this.
@@ -20,17 +20,9 @@ pub type Halves = Vector<f16, Const<4>>;
 #[cube]
 pub fn pairs(word: u32, #[comptime] converts: bool) -> Pairs {
     if converts {
-        // CubeCL's own cast takes the word apart and puts it together again first.
-        let pairs: Pairs;
-        gpu_asm!(
-            "{{ .reg .b16 low, high; .reg .b32 first, second; .reg .b64 both;",
-            "mov.b32 {{low, high}}, {word};",
-            "cvt.rn.f16x2.e4m3x2 first, low; cvt.rn.f16x2.e4m3x2 second, high;",
-            "mov.b64 both, {{first, second}}; mov.b64 {pairs}, both; }}",
-            pairs = out(_) pairs,
-            word = in(_) read::<u32>(word),
-            options(pure, nomem),
-        );
+        let (converted, mut pairs) = (convert(word), Pairs::empty());
+        pairs.insert(0usize, *converted.index(0usize));
+        pairs.insert(1usize, *converted.index(1usize));
         pairs
     } else {
         shifted(word)
@@ -61,22 +53,33 @@ pub fn zipped_pairs(
 ) -> Pairs {
     if converts {
         let bytes = comptime![[0x5140u32, 0x7362][half]].runtime();
-        let zipped: u32;
-        gpu_asm!(
-            "prmt.b32 {zipped}, {first}, {second}, {bytes};",
-            zipped = out(_) zipped,
-            first = in(_) read::<u32>(first),
-            second = in(_) read::<u32>(second),
-            bytes = in(_) bytes,
-            options(pure, nomem),
-        );
-        pairs(zipped, true)
+        pairs(permute(first, second, bytes), true)
     } else {
         let mut zipped = Vector::<u16, Const<2>>::empty();
         zipped.insert(0usize, Vector::<u16, Const<2>>::reinterpret(first).extract(half));
         zipped.insert(1usize, Vector::<u16, Const<2>>::reinterpret(second).extract(half));
         shifted(u32::reinterpret(zipped))
     }
+}
+
+/// CubeCL's own cast takes the word apart and puts it together again first.
+#[cube]
+fn convert(word: u32) -> Sequence<u32> {
+    intrinsic!(|scope| {
+        let text = ".reg .b16 low, high; .reg .b32 first, second; .reg .b64 both;
+             mov.b32 {low, high}, $word;
+             cvt.rn.f16x2.e4m3x2 first, low; cvt.rn.f16x2.e4m3x2 second, high;
+             mov.b64 both, {first, second}; mov.b64 $out, both;";
+        ptx!(scope, text, word).pure().returning_many(2)
+    })
+}
+
+#[cube]
+fn permute(first: u32, second: u32, bytes: u32) -> u32 {
+    intrinsic!(|scope| {
+        let text = "prmt.b32 $out, $first, $second, $bytes;";
+        ptx!(scope, text, first, second, bytes).pure().returning()
+    })
 }
 
 pub fn pair_gain(converts: bool) -> f32 {

@@ -21,8 +21,8 @@ pub fn estimate(plan: GemmPlan, hardware: &Hardware, [tokens, outputs, inputs]: 
         Kernel::Cooperative(_) => (2500, 100 + tall * wide / 3, 2900),
         Kernel::Plain(plan) => (2500, wide * (50 + 13 * tall) / 10, 1600 * tall / plan.k_splits),
     };
-    let widens_by_shifts = plan.mma().is_some_and(|mma| !mma.takes_fp8() && !mma.converts());
-    let busy = if widens_by_shifts { busy * 23 / 20 } else { busy };
+    let is_fallback = plan.mma().is_some_and(|mma| Some(mma) != hardware.tensor_cores.mma);
+    let busy = if is_fallback { busy * 23 / 20 } else { busy };
 
     let processors = hardware.processors as usize;
     let cubes = tokens.div_ceil(span[0]) as u64 * (outputs.div_ceil(span[1]) * cluster) as u64;

@@ -7,7 +7,7 @@ use super::{
     plain::Plain,
     tiles::Tiles,
 };
-use crate::common::{Hardware, KernelPlan, Mma, Refusal, blocks::SCALE_ROWS};
+use crate::common::{Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::SCALE_ROWS};
 use std::fmt;
 
 /// The most tokens, and the most outputs.
@@ -35,7 +35,8 @@ impl KernelPlan for GemmPlan {
     type Shape = [usize; 3];
 
     fn kernel_version(hardware: &Hardware) -> u32 {
-        if hardware.tensor_cores.mma.is_some_and(|mma| !mma.is_nvidia()) { 2 } else { 1 }
+        let TensorCores { fp8, mma, .. } = hardware.tensor_cores;
+        if fp8 || mma.is_some_and(|mma| !mma.is_nvidia()) { 2 } else { 1 }
     }
 
     fn legal(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
@@ -199,6 +200,7 @@ fn instruction(mma: Mma) -> String {
     let setting = match mma {
         Mma::Sync { converts: true } => "widen=convert",
         Mma::Sync { converts: false } => "widen=shift",
+        Mma::SyncFp8 => "mma=fp8",
         Mma::MfmaF16 => "mfma=f16",
         Mma::MfmaFnuz => "mfma=fnuz",
         Mma::MfmaFp8 => "mfma=fp8",
@@ -237,7 +239,7 @@ mod tests {
     #[test]
     fn every_shape_is_guessed_onto_the_fastest_instruction() {
         let [_, mut amd, ..] = Hardware::samples();
-        for mma in [Mma::MfmaF16, Mma::MfmaFnuz, Mma::MfmaFp8, Mma::WmmaFp8] {
+        for mma in [Mma::SyncFp8, Mma::MfmaF16, Mma::MfmaFnuz, Mma::MfmaFp8, Mma::WmmaFp8] {
             (amd.tensor_cores.mma, amd.lanes) = (Some(mma), mma.lanes() as u32);
             for tokens in [1, 16, 64, 512, 8192] {
                 for [outputs, inputs] in [[1536, 7168], [4096, 4096], [28_672, 4096]] {

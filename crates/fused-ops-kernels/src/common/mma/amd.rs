@@ -1,7 +1,7 @@
 //! AMD's matrix cores, through LLVM's intrinsics.
 
-use super::{Fragment, Mma, Two, intrinsic::call};
-use crate::common::widen::Halves;
+use super::{Fragment, Mma, Two};
+use crate::common::{extension::amd_intrinsic::call, widen::Halves};
 use cubecl::prelude::*;
 
 /// fnuz has an exponent bias of 8 where OCP has 7, so it reads each of our codes as half its value.

@@ -12,7 +12,6 @@
 //! | Its accumulator `i` of `n` | Row `line + i / 2 * 8`, column `part * 2 + i % 2` | Row `part * n + i`, column `line` |
 
 mod amd;
-mod intrinsic;
 mod nvidia;
 
 use super::widen::{Pairs, halves, pair_gain, pairs};
@@ -34,6 +33,8 @@ pub enum Mma {
         /// Widens with the device's own conversion.
         converts: bool,
     },
+    /// `mma.sync` m16n8k32, on FP8.
+    SyncFp8,
     /// CDNA's MFMA 16×16×16, on f16.
     MfmaF16,
     /// CDNA 3's MFMA 16×16×32, on the fnuz kind of FP8.
@@ -49,6 +50,7 @@ impl Mma {
     /// kernels of older ones.
     pub(crate) fn fallback(self) -> Option<Self> {
         match self {
+            Self::SyncFp8 => Some(Self::Sync { converts: true }),
             Self::Sync { converts: true } => Some(Self::Sync { converts: false }),
             Self::MfmaFnuz | Self::MfmaFp8 => Some(Self::MfmaF16),
             _ => None,
@@ -56,7 +58,7 @@ impl Mma {
     }
 
     pub(crate) fn is_nvidia(self) -> bool {
-        matches!(self, Self::Sync { .. })
+        matches!(self, Self::Sync { .. } | Self::SyncFp8)
     }
 
     pub(crate) fn converts(self) -> bool {
@@ -64,11 +66,11 @@ impl Mma {
     }
 
     pub(crate) fn takes_fp8(self) -> bool {
-        matches!(self, Self::MfmaFnuz | Self::MfmaFp8 | Self::WmmaFp8)
+        matches!(self, Self::SyncFp8 | Self::MfmaFnuz | Self::MfmaFp8 | Self::WmmaFp8)
     }
 
     pub(crate) fn lanes(self) -> usize {
-        if matches!(self, Self::Sync { .. } | Self::WmmaFp8) { 32 } else { 64 }
+        if self.is_nvidia() || self == Self::WmmaFp8 { 32 } else { 64 }
     }
 
     pub(crate) fn columns(self) -> usize {
@@ -129,9 +131,7 @@ pub fn fragment(
     #[comptime] index: usize,
     #[comptime] mma: Mma,
 ) -> Fragment {
-    if comptime![mma.is_nvidia()] {
-        pairs(codes.extract(index), comptime![mma.converts()])
-    } else if comptime![mma.takes_fp8()] {
+    if comptime![mma.takes_fp8()] {
         let mut fragment = Fragment::empty();
         #[unroll]
         for word in 0..2usize {
@@ -140,6 +140,8 @@ pub fn fragment(
             fragment.insert(word, if is_fnuz { amd::to_fnuz(own) } else { own });
         }
         fragment
+    } else if comptime![mma.is_nvidia()] {
+        pairs(codes.extract(index), comptime![mma.converts()])
     } else {
         // MI200 flushes subnormal operands.
         Fragment::reinterpret(halves(codes.extract(index)))
@@ -166,7 +168,9 @@ pub fn multiply_add(
     sums: &mut Array<Two>,
     #[comptime] mma: Mma,
 ) {
-    if comptime![mma.is_nvidia()] {
+    if comptime![mma == Mma::SyncFp8] {
+        nvidia::multiply_add_fp8(row, last_row, column, sums);
+    } else if comptime![mma.is_nvidia()] {
         nvidia::multiply_add(row, last_row, column, sums);
     } else {
         amd::multiply_add(row, column, sums, mma);

@@ -1,6 +1,10 @@
-use super::{producer::*, ptx, ring::*, shape::*};
+use super::{producer::*, ring::*, shape::*};
 use crate::{
-    common::blocks::{CHUNKS, SCALE_ROWS},
+    common::{
+        assembly::load_shared,
+        blocks::{CHUNKS, SCALE_ROWS},
+        hopper::{barrier::set_registers, wgmma},
+    },
     gemm::{epilogue::*, operand::Operand, tiling::*},
 };
 use cubecl::prelude::*;
@@ -29,13 +33,13 @@ pub fn hopper_gemm<O: Float>(
     let (ring, registers) = (Ring::open(plan), comptime![plan.registers()]);
     if plane < PRODUCER_PLANES as u32 {
         if comptime![registers.is_some()] {
-            ptx::set_registers("dec", comptime![registers.unwrap()[0]]);
+            set_registers("dec", comptime![registers.unwrap()[0]]);
         }
         produce(activations, weights, &ring, tiling, plane, plan);
         ring.close();
     } else {
         if comptime![registers.is_some()] {
-            ptx::set_registers("inc", comptime![registers.unwrap()[1]]);
+            set_registers("inc", comptime![registers.unwrap()[1]]);
         }
         consume::<O>(&ring, epilogue, tiling, plane - PRODUCER_PLANES as u32, plan);
         ring.close();
@@ -52,7 +56,6 @@ fn consume<O: Float>(
     #[comptime] plan: Hopper,
 ) {
     let scale_groups = comptime![plan.scale_groups()];
-    let size!(N) = comptime![scale_groups * SUMS_PER_SCALE];
     let group_token = plane / 4 * GROUP_TOKENS as u32;
     let own_token = plane * 16 + UNIT_POS % 32 / 4;
 
@@ -72,7 +75,7 @@ fn consume<O: Float>(
         for _ in 0..tiling.blocks {
             let (codes, scales) = (ring.matrix_offset(&cursor), ring.scales(&cursor));
             ring.wait_full(&cursor);
-            let products = ptx::start_product::<N>(
+            let products = wgmma::start_product(
                 codes + group_token * CHUNKS as u32,
                 codes + comptime![(plan.tokens() * CHUNKS) as u32],
                 comptime![plan.outputs],
@@ -80,22 +83,21 @@ fn consume<O: Float>(
             let mut weight_scales = Array::<f32>::new(scale_groups);
             #[unroll]
             for group in 0..scale_groups {
-                weight_scales[group] = ptx::load_shared(scales + (first_scale + group as u32) * 4);
+                weight_scales[group] = load_shared(scales + (first_scale + group as u32) * 4);
             }
-            let mut token_scales = Vector::<f32, Const<2>>::empty();
+            let mut token_scales = Sequence::<f32>::new();
             #[unroll]
             for row in 0..2usize {
-                token_scales
-                    .insert(row, ptx::load_shared(scales + (own_token + row as u32 * 8) * 4));
+                token_scales.push(load_shared(scales + (own_token + row as u32 * 8) * 4));
             }
-            let token_scales = ptx::finish(token_scales);
+            let token_scales = wgmma::finish(token_scales);
             ring.release(&cursor);
             ring.advance(&mut cursor);
             #[unroll]
             for index in 0..comptime![scale_groups * SUMS_PER_SCALE] {
-                let scale =
-                    weight_scales[index / SUMS_PER_SCALE] * token_scales.extract(index / 2 % 2);
-                sums[index] = fma(products.extract(index), scale, sums[index]);
+                let scale = weight_scales[index / SUMS_PER_SCALE]
+                    * *token_scales.index(comptime![index / 2 % 2]);
+                sums[index] = fma(*products.index(index), scale, sums[index]);
             }
         }
         let first = Origin { token: origin.token + own_token as usize, output: origin.output };

@@ -9,7 +9,6 @@
 
 mod kernel;
 mod producer;
-mod ptx;
 mod ring;
 mod shape;
 

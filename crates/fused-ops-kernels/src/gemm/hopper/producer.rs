@@ -1,9 +1,13 @@
 //! The producer warpgroup, whose TMA copies fill the ring. Each of its planes issues one of a
 //! stage's four: the tokens' codes, the weights' codes, the tokens' scales or the weights' scales.
 
-use super::{ptx, ring::*, shape::*};
+use super::{ring::*, shape::*};
 use crate::{
-    common::blocks::{BLOCK, SCALE_ROWS},
+    common::{
+        assembly::global_address,
+        blocks::{BLOCK, SCALE_ROWS},
+        hopper::{barrier, copy},
+    },
     gemm::{operand::Operand, tiling::*},
 };
 use cubecl::prelude::*;
@@ -88,9 +92,9 @@ pub fn produce(
             // Codes need none, as `wgmma` reads them through the async proxy, like the copies. Nor
             // does a load after a copy, whose completion acts as one.
             if is_scales {
-                ptx::fence_async_proxy();
+                barrier::fence_async_proxy();
             }
-            ptx::copy(
+            copy::bulk(
                 target,
                 source,
                 bytes,
@@ -116,8 +120,7 @@ struct Source {
 #[cube]
 impl Source {
     fn of(operand: &Operand, is_scales: bool) -> Source {
-        let (codes, scales) =
-            (ptx::global_address(&operand.codes), ptx::global_address(&operand.scales));
+        let (codes, scales) = (global_address(&operand.codes), global_address(&operand.scales));
         Source {
             address: select(is_scales, scales, codes),
             len: select(is_scales, operand.scale_pitch, operand.rows),

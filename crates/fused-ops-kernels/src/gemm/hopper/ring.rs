@@ -1,7 +1,14 @@
 //! The pipeline's ring buffer of stages in shared memory, each with a full and an empty mbarrier.
 
-use super::{ptx, shape::*};
-use crate::{common::assembly::shared_address, gemm::operand::Chunk};
+use super::shape::*;
+use crate::{
+    common::{
+        assembly::shared_address,
+        extension::cluster::require_cluster,
+        hopper::{barrier, wgmma},
+    },
+    gemm::operand::Chunk,
+};
 use cubecl::prelude::*;
 
 /// Each issues one of the copies that fill a stage.
@@ -34,6 +41,7 @@ impl Cursor {
 impl Ring {
     /// The whole cluster must call.
     pub fn open(#[comptime] plan: Hopper) -> Ring {
+        require_cluster(comptime![plan.cluster_cubes()]);
         let chunks = comptime![plan.stages() * plan.stage_bytes() / 16];
         // The swizzle repeats every 1,024 bytes.
         let memory = Shared::<[Chunk]>::new_aligned_slice(chunks, 1024usize);
@@ -41,11 +49,11 @@ impl Ring {
         if UNIT_POS < comptime![plan.stages() as u32] {
             let cursor = Cursor { stage: UNIT_POS, phase: 0 };
             let readers = comptime![4 * plan.groups * plan.cluster_cubes()];
-            ptx::init_barrier(ring.full_barrier(&cursor), PRODUCER_PLANES);
-            ptx::init_barrier(ring.empty_barrier(&cursor), readers);
+            barrier::init(ring.full_barrier(&cursor), PRODUCER_PLANES);
+            barrier::init(ring.empty_barrier(&cursor), readers);
         }
         if comptime![plan.cluster_cubes() > 1] {
-            ptx::sync_cluster();
+            barrier::sync_cluster();
         } else {
             sync_cube();
         }
@@ -55,7 +63,7 @@ impl Ring {
     /// A cube must outlive the others' arrivals at its barriers. The whole cluster must call.
     pub fn close(&self) {
         if comptime![self.plan.cluster_cubes() > 1] {
-            ptx::sync_cluster();
+            barrier::sync_cluster();
         }
     }
 
@@ -65,7 +73,8 @@ impl Ring {
 
     /// Of the stage's codes.
     pub fn matrix_offset(&self, cursor: &Cursor) -> u32 {
-        ptx::matrix_offset(self.base) + cursor.stage * comptime![self.plan.code_bytes() as u32 / 16]
+        wgmma::matrix_offset(self.base)
+            + cursor.stage * comptime![self.plan.code_bytes() as u32 / 16]
     }
 
     pub fn scales(&self, cursor: &Cursor) -> u32 {
@@ -87,17 +96,20 @@ impl Ring {
     }
 
     pub fn wait_full(&self, cursor: &Cursor) {
-        ptx::wait(self.full_barrier(cursor), cursor.phase);
+        barrier::wait(self.full_barrier(cursor), cursor.phase);
     }
 
     /// Waits until the stage's previous contents have been read. On a new mbarrier it returns at
     /// once.
     pub fn wait_empty(&self, cursor: &Cursor) {
-        ptx::wait(self.empty_barrier(cursor), cursor.phase ^ 1);
+        barrier::wait(self.empty_barrier(cursor), cursor.phase ^ 1);
     }
 
     pub fn release(&self, cursor: &Cursor) {
-        ptx::arrive_in_cluster(self.empty_barrier(cursor), comptime![self.plan.cluster_cubes()]);
+        barrier::arrive_in_cluster(
+            self.empty_barrier(cursor),
+            comptime![self.plan.cluster_cubes()],
+        );
     }
 
     pub fn advance(&self, cursor: &mut Cursor) {

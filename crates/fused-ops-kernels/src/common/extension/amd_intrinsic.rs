@@ -1,5 +1,4 @@
-//! An operation that CubeCL 0.11 lacks: a call to one of LLVM's matrix intrinsics. This is the only file
-//! that knows CubeCL's compiler, which finds the operation's lowering by its interface.
+//! A call to one of LLVM's matrix intrinsics for AMD.
 
 use cubecl::{intrinsic, prelude::*};
 

@@ -1,0 +1,72 @@
+//! mbarriers, by their addresses in shared memory, and the other ways that planes wait for each other.
+
+use crate::common::extension::ptx::ptx;
+use cubecl::{intrinsic, prelude::*};
+
+#[cube]
+pub fn init(barrier: u32, #[comptime] arrivals: usize) {
+    intrinsic!(|scope| {
+        // Copies signal the barrier through the async proxy.
+        let text = format!(
+            "mbarrier.init.shared::cta.b64 [$barrier], {arrivals};
+             fence.mbarrier_init.release.cluster;
+             fence.proxy.async.shared::cta;"
+        );
+        ptx!(scope, text, barrier).emit()
+    })
+}
+
+/// Returns once the mbarrier's phase of this parity is complete.
+#[cube]
+pub fn wait(barrier: u32, parity: u32) {
+    intrinsic!(|scope| {
+        let text = ".reg .pred done;
+             again: mbarrier.try_wait.parity.shared::cta.b64 done, [$barrier], $parity;
+             @!done bra again;";
+        ptx!(scope, text, barrier, parity).emit()
+    })
+}
+
+/// The first `cubes` lanes of the plane each arrive at the mbarrier in one cube of the cluster. They
+/// arrive on behalf of all its lanes, which must have converged since their last access, as they do in
+/// a `wgmma` wait. A `bar.warp.sync` here would cost the GEMM's narrow tiles 7%.
+#[cube]
+pub fn arrive_in_cluster(barrier: u32, #[comptime] cubes: usize) {
+    arrive_if_below(barrier, UNIT_POS % 32, cubes);
+}
+
+#[cube]
+fn arrive_if_below(barrier: u32, lane: u32, #[comptime] cubes: usize) {
+    intrinsic!(|scope| {
+        let arrival = match cubes {
+            1 => "@mine mbarrier.arrive.shared::cta.b64 _, [$barrier];",
+            _ => {
+                ".reg .b32 remote; @mine mapa.shared::cluster.u32 remote, $barrier, $lane;
+                 @mine mbarrier.arrive.shared::cluster.b64 _, [remote];"
+            }
+        };
+        let text = format!(".reg .pred mine; setp.lt.u32 mine, $lane, {cubes}; {arrival}");
+        ptx!(scope, text, barrier, lane).emit()
+    })
+}
+
+/// Orders the ordinary accesses to shared memory that this unit has synchronised with before later
+/// copies and `wgmma`. In PTX's memory model a barrier alone orders only accesses through one proxy.
+#[cube]
+pub fn fence_async_proxy() {
+    intrinsic!(|scope| ptx!(scope, "fence.proxy.async.shared::cta;").emit())
+}
+
+/// Every unit of every cube of the cluster must call.
+#[cube]
+pub fn sync_cluster() {
+    intrinsic!(|scope| {
+        ptx!(scope, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;").emit()
+    })
+}
+
+/// Gives registers up (`"dec"`), or waits for more (`"inc"`). The whole warpgroup must call.
+#[cube]
+pub fn set_registers(#[comptime] way: &str, #[comptime] count: usize) {
+    intrinsic!(|scope| ptx!(scope, format!("setmaxnreg.{way}.sync.aligned.u32 {count};")).emit())
+}

@@ -1,0 +1,5 @@
+//! Hopper's asynchronous instructions, as inline PTX: mbarriers, TMA copies and `wgmma`.
+
+pub mod barrier;
+pub mod copy;
+pub mod wgmma;

@@ -3,7 +3,7 @@
 use crate::{
     inputs::{DTYPE, sets_of},
     recorder::{Case, Recorder},
-    timing::{alternate_times, graph_time},
+    timing::graph_time,
 };
 use anyhow::{Context, Result};
 use burn::tensor::Device;
@@ -18,8 +18,11 @@ use std::cell::LazyCell;
 const LAYERS: [[usize; 2]; 5] =
     [[7168, 7168], [8192, 8192], [7168, 16_384], [16_384, 7168], [14_080, 16_384]];
 const TOKENS: [usize; 8] = [1, 4, 16, 128, 256, 1024, 4096, 16_384];
-/// How many plans `--plans` times, best guess first.
-const SWEPT: usize = 12;
+
+/// The plans that `--plans` times: the best guesses, and fewer where each takes long.
+pub fn likely(plans: &[Plan], tokens: usize) -> Vec<Plan> {
+    plans.iter().copied().take(if tokens > 256 { 6 } else { 22 }).collect()
+}
 
 pub fn run(recorder: &mut Recorder) -> Result<()> {
     let device = &recorder.device.clone();
@@ -96,9 +99,10 @@ fn time_cases(
     for (samples, sets) in samples.iter().zip(&weights.sets) {
         samples.check(usual(&sets[0]), precision_of(chosen)).context(names[0].clone())?;
     }
-    let [with, without] = alternate_times(device, [biased, unbiased], usual)?;
+    let (with, without) =
+        (graph_time(device, biased, usual)?, graph_time(device, unbiased, usual)?);
     let mut case = Case::new(names[0].clone(), with, bytes);
-    case.time_plans(recorder.swept(plans[..SWEPT.min(plans.len())].to_vec()), time)?;
+    case.time_plans(recorder.swept(likely(&plans, tokens)), time)?;
     recorder.record(&case)?;
     recorder.record(&Case::new(names[1].clone(), without, bytes))?;
 

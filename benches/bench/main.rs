@@ -7,6 +7,7 @@ mod gemm;
 mod inputs;
 mod layers;
 mod limits;
+mod linear;
 mod mask;
 mod quantize;
 mod recorder;
@@ -66,6 +67,7 @@ fn run(flags: Flags) -> Result<()> {
     rope::run(&mut recorder)?;
     quantize::run(&mut recorder)?;
     gemm::run(&mut recorder)?;
+    linear::run(&mut recorder)?;
     attention::run(&mut recorder)?;
     decode::run(&mut recorder)?;
     warmup::run(&mut recorder)?;

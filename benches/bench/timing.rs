@@ -2,57 +2,53 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Device, Tensor, capture, read_sync};
-use std::{sync::Mutex, time::Instant};
+use std::time::{Duration, Instant};
 
 const FEWEST_CALLS: usize = 8;
 const STEPS: usize = 31;
 const REPLAYS: usize = 11;
 /// 2 GB, which takes even the fastest card half a millisecond to write.
 const FILL: usize = 500_000_000;
+/// Replays this long can meet the card's power limit, so what ran before them matters. Like the peers',
+/// they follow a rest, with no untimed replay between them.
+const LONG: Duration = Duration::from_millis(1);
+const REST: Duration = Duration::from_millis(100);
 
 /// Captures a call on each input set as one graph, and takes the median of its replays on the
 /// device's clock. The outputs stay alive, so that they rotate through the cache too.
 pub fn graph_time<I: Sync, O: Send>(
     device: &Device,
     sets: &[I],
-    op: impl FnMut(&I) -> O + Send,
+    mut op: impl FnMut(&I) -> O + Send,
 ) -> Result<f64> {
-    alternate_times(device, [sets], op).map(|[time]| time)
-}
-
-/// [`graph_time`] of each group of sets. Their replays take turns, so that they meet the same clocks.
-pub fn alternate_times<const N: usize, I: Sync, O: Send>(
-    device: &Device,
-    groups: [&[I]; N],
-    op: impl FnMut(&I) -> O + Send,
-) -> Result<[f64; N]> {
-    let op = &Mutex::new(op);
-    let mut graphs = groups.map(|sets| {
-        let calls = FEWEST_CALLS.next_multiple_of(sets.len());
-        let call = move |set: &I| op.lock().expect("no call has panicked")(set);
-        let graph =
-            capture(device, move || sets.iter().cycle().take(calls).map(call).collect::<Vec<O>>());
-        (graph, calls, Vec::new())
-    });
+    let calls = FEWEST_CALLS.next_multiple_of(sets.len());
+    let mut graph =
+        capture(device, move || sets.iter().cycle().take(calls).map(&mut op).collect::<Vec<O>>());
     ensure!(
-        graphs.iter().all(|(graph, ..)| graph.is_hardware()),
+        graph.is_hardware(),
         "this device did not capture a graph, so the host would be timed too"
     );
-    for turn in 0..REPLAYS * N {
-        let (graph, calls, times) = &mut graphs[turn % N];
+    let mut time = |is_long: bool| {
         device.sync()?;
         // Opening the window takes Burn several hops between threads. The device works on this
         // fill meanwhile, so that they are not timed, and an untimed replay then refills the cache.
-        let _fill = Tensor::<1>::ones([FILL], (device, DType::F32));
+        let _fill =
+            Tensor::<1>::ones([if is_long { FILL / 4 } else { FILL }], (device, DType::F32));
         device.flush()?;
-        // SAFETY: as below.
-        unsafe { graph.replay() };
+        if !is_long {
+            // SAFETY: as below.
+            unsafe { graph.replay() };
+        }
         // SAFETY: the graph borrows its inputs and owns its outputs, and only this thread runs.
         let ((), window) = device.profile(|| _ = unsafe { graph.replay() })?;
-        let ticks = read_sync(window.resolve()).context("the replay did no work")?;
-        times.push(ticks.duration().as_secs_f64() * 1e6 / *calls as f64);
+        anyhow::Ok(read_sync(window.resolve()).context("the replay did no work")?.duration())
+    };
+    let is_long = time(false)? > LONG;
+    if is_long {
+        std::thread::sleep(REST);
     }
-    Ok(graphs.map(|(.., times)| median(times)))
+    let per_call = |_| Ok(time(is_long)?.as_secs_f64() * 1e6 / calls as f64);
+    (0..REPLAYS).map(per_call).collect::<Result<_>>().map(median)
 }
 
 /// As [`graph_time`], for an op that takes its set and gives it back.

@@ -2,6 +2,7 @@
 
 use burn::tensor::Tensor;
 use burn_fused_ops::{
+    linear,
     nn::{Fp8Linear, RmsNorm},
     silu_and_mul, silu_and_mul_fp8,
 };
@@ -26,7 +27,7 @@ impl Linear {
     /// With no op before it.
     pub fn forward(&self, input: Tensor<2>) -> Tensor<2> {
         match self {
-            Self::Float(weight) => input.matmul(weight.clone().transpose()),
+            Self::Float(weight) => linear(input, weight.clone(), None),
             Self::Fp8(layer) => layer.forward(input),
         }
     }

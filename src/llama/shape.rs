@@ -60,7 +60,8 @@ impl LayerShape {
             .with_norm(hidden, false)
             .with_activation(Activation::SiluAndMul, 2 * inner)
             .with_heads(shape);
-        self.projections().into_iter().filter(|_| fp8).fold(workload, Workload::with_fp8_linear)
+        let with_projection = if fp8 { Workload::with_fp8_linear } else { Workload::with_linear };
+        self.projections().into_iter().fold(workload, with_projection)
     }
 
     /// The outputs and inputs of the joined q/k/v, the output, the joined gate/up, and the down.

@@ -66,8 +66,9 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
         .with_activation(Activation::GeluQuick, 256)
         .with_heads(heads.with_norms(true).with_attention(attention))
         .with_heads(heads.with_packed(false))
-        .with_heads(crowded.with_attention(AttentionOptions::default()))
+        .with_heads(crowded.with_attention(AttentionOptions::default()).with_prefills(true))
         .with_mla(128, [128, 64])
+        .with_linear([layer.hidden; 2])
         .with_layer_norm(layer.hidden, true)
         .with_sampler(busy);
     // On the matrix units so does the widest head. There the dtype changes only the ends of a kernel.
@@ -76,7 +77,7 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
         for heads in
             [HeadShape::new(8 * layer.kv_heads, rope, cache), HeadShape::new(4, rope, wide)]
         {
-            workload = workload.with_heads(heads.with_attention(attention));
+            workload = workload.with_heads(heads.with_attention(attention).with_prefills(true));
         }
     }
     let folder = tempfile::tempdir()?;

@@ -8,6 +8,7 @@ mod decoder;
 mod failures;
 mod fp8;
 mod layers;
+mod linear;
 mod mask;
 mod properties;
 mod real_logits;
@@ -33,6 +34,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     real_logits::register(&mut suite);
     layers::register(&mut suite);
     fp8::register(&mut suite);
+    linear::register(&mut suite);
     attention::register(&mut suite);
     decoder::register(&mut suite);
     failures::register(&mut suite);

@@ -194,10 +194,19 @@ pub fn storage<const D: usize>(tensor: &Tensor<D>) -> String {
 
 /// The buffer of a tensor on a device that runs kernels.
 pub fn handle<const D: usize>(tensor: Tensor<D>) -> cubecl::server::Handle {
+    cube_tensor(tensor).handle
+}
+
+/// Absent on Flex.
+pub fn has_adjacent_columns(matrix: Tensor<2>) -> Option<bool> {
+    client(&matrix.device()).map(|_| cube_tensor(matrix).meta.strides()[1] == 1)
+}
+
+fn cube_tensor<const D: usize>(tensor: Tensor<D>) -> burn_cubecl::tensor::CubeTensor {
     let tensor = tensor.try_into_primitive::<Cube>().unwrap();
     #[cfg(feature = "fusion")]
     let tensor = tensor.client.clone().resolve_tensor_float::<burn_cubecl::CubeBackend>(tensor);
-    tensor.handle
+    tensor
 }
 
 /// Absent on Flex.

@@ -27,7 +27,7 @@ impl Format {
 
 /// For a probability computed in f32. An exact 0 must stay 0.
 ///
-/// The exponent carries three roundings, which the exponential turns into a relative error in
+/// The exponent carries up to four roundings, which the exponential turns into a relative error in
 /// proportion to it. The constant covers two exponentials, the sum's tree and the division.
 pub fn probability(want: f64, format: Format) -> f64 {
     if want == 0.0 {

@@ -58,6 +58,7 @@ ignored!(
     cuEventRecord,
     cuEventSynchronize,
     cuFuncSetAttribute,
+    cuGetProcAddress_v2,
     cuGraphDestroy,
     cuGraphExecDestroy,
     cuGraphGetNodes,

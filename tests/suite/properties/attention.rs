@@ -1,19 +1,26 @@
 use super::draw::*;
 use crate::{
     attention::{Case, tensor_core_head},
-    layers::assert_rows,
     support::*,
 };
 use burn::tensor::Device;
-use burn_fused_ops::{AttentionOptions, KvCacheConfig, Plan};
+use burn_fused_ops::{AttentionOptions, KvCacheConfig};
 use rand::{RngExt, seq::IndexedRandom};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing; attention_holds);
+    tests!(suite, Needs::Nothing; attention_holds, prefill_holds);
+}
+
+fn attention_holds(device: &Device) {
+    holds(device, false);
+}
+
+fn prefill_holds(device: &Device) {
+    holds(device, true);
 }
 
 /// Each draw runs twice: on a cache of noise, and with NaN in every slot that no query may see.
-fn attention_holds(device: &Device) {
+fn holds(device: &Device, is_ragged: bool) {
     for_each_draw(device, |draw| {
         let config = config(draw);
         let lengths: Vec<i32> = (0..draw.size(4)).map(|_| draw.rng.random_range(0..200)).collect();
@@ -21,17 +28,20 @@ fn attention_holds(device: &Device) {
         options.window = draw.rng.random::<bool>().then(|| draw.size(100));
         options.soft_cap = *[None, None, Some(0.05), Some(30.0)].choose(&mut draw.rng).unwrap();
         options.scale = draw.rng.random::<bool>().then(|| draw.rng.random_range(0.01..0.3));
-        let options = options.with_plan(draw.plan(Plan::for_attention(device)));
         let mut case = Case::new(config, draw.size(9), &lengths, device);
-        let queries = draw.view(&read(case.queries.clone()), case.queries.dims());
-
-        let (want, pages) = (case.want(options), case.pages());
-        let context = format!("{config:?} {options:?}, {}", draw.context());
-        assert_rows(case.cache.attend(queries.clone(), &pages, options), want.clone(), &context);
-
-        fill_unseen_with_nan(&mut case, &lengths, options.window);
-        let got = case.cache.attend(queries, &pages, options);
-        assert_rows(got, want, &format!("{context}, beside NaN"));
+        if is_ragged {
+            let count = |&length: &i32| draw.rng.random_range(0..=length.min(24));
+            let counts: Vec<i32> = [1].into_iter().chain(lengths[1..].iter().map(count)).collect();
+            case = case.with_queries(&counts);
+        }
+        let sink = |_| draw.rng.random_range(-4.0..4.0);
+        case.sinks =
+            Some((0..case.queries.dims()[1]).map(sink).collect()).filter(|_| draw.seed % 2 == 1);
+        case.queries = draw.view(&read(case.queries.clone()), case.queries.dims());
+        let plans = [draw.plan(case.plans())];
+        case.check(options, &plans);
+        fill_unseen_with_nan(&mut case, options.window);
+        case.check(options, &plans);
     });
 }
 
@@ -45,14 +55,11 @@ fn config(draw: &mut Draw) -> KvCacheConfig {
     config
 }
 
-fn fill_unseen_with_nan(case: &mut Case, lengths: &[i32], window: Option<usize>) {
+fn fill_unseen_with_nan(case: &mut Case, window: Option<usize>) {
     let KvCacheConfig { pages, page_size, kv_heads, head_size, dtype, .. } = case.cache.config();
     let mut seen = vec![false; pages * page_size];
-    for (table, &length) in case.table.iter().zip(lengths) {
-        let end = length as usize;
-        for token in end.saturating_sub(window.unwrap_or(end))..end {
-            seen[table[token / page_size] as usize * page_size + token % page_size] = true;
-        }
+    for token in 0..case.queries.dims()[0] {
+        case.seen(token, window).into_iter().for_each(|slot| seen[slot] = true);
     }
     let unseen: Vec<i32> =
         (0..).zip(seen).filter(|(_, seen)| !seen).map(|(slot, _)| slot).collect();

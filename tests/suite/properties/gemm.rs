@@ -1,7 +1,7 @@
 use super::draw::*;
-use crate::{layers::assert_rows, support::*};
+use crate::{layers::assert_rows, linear, support::*};
 use burn::tensor::Device;
-use burn_fused_ops::{Fp8Activations, GemmOptions, Plan, quantize_fp8};
+use burn_fused_ops::{Fp8Activations, GemmOptions, LinearOptions, Plan, linear_with, quantize_fp8};
 use fused_ops_reference::{
     gemm::{self as reference, BLOCK, Operand, Values},
     inputs::noise,
@@ -10,7 +10,23 @@ use fused_ops_workspace::gemm::{input, layer, precision_of};
 use rand::RngExt;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing; the_gemm_holds_on_codes, the_gemm_holds_on_quantised_views);
+    tests!(suite, Needs::Nothing; the_gemm_holds_on_codes, the_gemm_holds_on_quantised_views, linear_holds);
+}
+
+fn linear_holds(device: &Device) {
+    for_each_draw(device, |draw| {
+        let (shape @ [batch, length, inputs], outputs) = (draw.shape(700), draw.size(200));
+        let ((tokens, input), (weights, weight)) =
+            (draw.tensor(shape), draw.tensor([1, outputs, inputs]));
+        let (biases, bias) =
+            draw.rng.random::<bool>().then(|| draw.tensor([1, 1, outputs])).unzip();
+        let plan =
+            draw.plan(Plan::for_linear([batch * length, outputs, inputs], draw.dtype, device));
+        let (weight, bias) = (weight.squeeze_dim(0), bias.map(|bias| bias.squeeze_dims(&[0, 1])));
+        let got = linear_with(input, weight, bias, LinearOptions::default().with_plan(plan));
+        let want = linear::want(&tokens, &weights, biases.as_ref().map(|biases| &biases[0][..]));
+        assert_rows(got, want, &format!("{shape:?} to {outputs}, {plan}, {}", draw.context()));
+    });
 }
 
 fn the_gemm_holds_on_codes(device: &Device) {

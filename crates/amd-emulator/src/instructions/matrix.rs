@@ -16,6 +16,7 @@ const SIDE: usize = 16;
 #[derive(Clone, Copy)]
 enum Format {
     F16,
+    Bf16,
     /// OCP's e4m3.
     Fp8,
     /// CDNA 3's e4m3.
@@ -34,9 +35,11 @@ struct Input {
 pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
     let (format, depth, run) = match (statement.mnemonic, site.chip) {
         ("v_mfma_f32_16x16x16_f16", Chip::Cdna3 | Chip::Cdna4) => (Format::F16, 16, 4),
+        ("v_mfma_f32_16x16x16_bf16", Chip::Cdna3 | Chip::Cdna4) => (Format::Bf16, 16, 4),
         ("v_mfma_f32_16x16x32_fp8_fp8", Chip::Cdna3) => (Format::Fnuz, 32, 8),
         ("v_mfma_f32_16x16x32_fp8_fp8", Chip::Cdna4) => (Format::Fp8, 32, 8),
         ("v_wmma_f32_16x16x16_f16", Chip::Rdna4) => (Format::F16, 16, 4),
+        ("v_wmma_f32_16x16x16_bf16", Chip::Rdna4) => (Format::Bf16, 16, 4),
         ("v_wmma_f32_16x16x16_fp8_fp8", Chip::Rdna4) => (Format::Fp8, 16, 8),
         _ => return Ok(None),
     };
@@ -70,8 +73,10 @@ impl Input {
     fn read(self, wave: &Wave, operand: Operand) -> Vec<[f32; SIDE]> {
         static FP8: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|code| fp8(code as u8)));
         static FNUZ: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|code| fnuz(code as u8)));
-        let (groups, bits) =
-            (wave.lanes / SIDE, if matches!(self.format, Format::F16) { 16 } else { 8 });
+        let (groups, bits) = (
+            wave.lanes / SIDE,
+            if matches!(self.format, Format::F16 | Format::Bf16) { 16 } else { 8 },
+        );
         let registers: Vec<Lanes<u32>> = (0..self.depth / groups * bits / 32)
             .map(|register| wave.read(&operand.part(register)))
             .collect();
@@ -82,6 +87,7 @@ impl Input {
             let code = |line: usize| words[line] >> (item * bits % 32);
             match self.format {
                 Format::F16 => from_fn(|line| f16::from_bits(code(line) as u16).to_f32()),
+                Format::Bf16 => from_fn(|line| f32::from_bits(code(line) << 16)),
                 Format::Fp8 => from_fn(|line| FP8[code(line) as usize % 256]),
                 Format::Fnuz => from_fn(|line| FNUZ[code(line) as usize % 256]),
             }

@@ -1,10 +1,12 @@
 //! Burn modules.
 
 mod fp8_linear;
+mod linear;
 mod rms_norm;
 mod rotary_encoding;
 
 pub use crate::ops::rope::{Rope, RopeConfig};
 pub use fp8_linear::Fp8Linear;
+pub use linear::{Linear, LinearConfig};
 pub use rms_norm::{GemmaRmsNorm, GemmaRmsNormConfig, RmsNorm, RmsNormConfig};
 pub use rotary_encoding::{RotaryEncoding, RotaryEncodingConfig};

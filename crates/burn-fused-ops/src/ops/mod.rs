@@ -8,6 +8,7 @@ pub mod concat;
 pub mod gemm;
 pub mod kv_cache;
 pub mod layer_norm;
+pub mod linear;
 pub mod quantize;
 pub mod rms_norm;
 pub mod rope;
@@ -63,4 +64,5 @@ fused_ops! {
     attention::AttentionOps,
     quantize::QuantizeOps,
     gemm::GemmOps,
+    linear::LinearOps,
 }

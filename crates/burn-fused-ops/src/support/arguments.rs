@@ -35,7 +35,6 @@ macro_rules! maybe {
         }
 
         impl $name<Dispatch> {
-            #[cfg_attr(not(feature = "kernels"), allow(dead_code, reason = "only kernels take an optional int"))]
             pub(crate) fn of<const D: usize>(tensor: Option<Tensor<D $(, $kind)?>>) -> Self {
                 Self::new(tensor.map(Tensor::into_dispatch))
             }

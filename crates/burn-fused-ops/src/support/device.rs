@@ -1,8 +1,8 @@
 //! What lies behind a Burn device that runs kernels.
 
-use burn::tensor::Device;
+use burn::tensor::{DType, Device};
 use cubecl::client::Client;
-use fused_ops_kernels::common::Hardware;
+use fused_ops_kernels::common::{Half, Hardware};
 
 /// The properties of a device that runs kernels.
 pub(crate) fn hardware(device: &Device) -> Option<Hardware> {
@@ -15,6 +15,15 @@ pub(crate) fn client(device: &Device) -> Option<Client> {
         #[cfg(feature = "kernels")]
         burn::backend::DispatchDevice::Cube(cube) => Some(cube.client()),
         #[allow(unreachable_patterns, reason = "the other variants depend on Burn's features")]
+        _ => None,
+    }
+}
+
+/// The kernels' name for `dtype`, if it has 16 bits.
+pub fn half_of(dtype: DType) -> Option<Half> {
+    match dtype {
+        DType::F16 => Some(Half::F16),
+        DType::BF16 => Some(Half::Bf16),
         _ => None,
     }
 }

@@ -2,12 +2,13 @@
 
 use super::check::{as_heads, as_matrix};
 use burn::{
-    backend::{TensorMetadata, cubecl::dtype_to_storage_type},
-    tensor::{DType, Shape},
+    backend::{TensorMetadata, cubecl::dtype_to_storage_type, ops::FloatTensorOps},
+    tensor::{DType, Shape, Slice},
 };
 use burn_cubecl::{
+    CubeBackend,
     kernel::{into_contiguous, untile},
-    ops::numeric::empty_device_dtype,
+    ops::numeric::{empty_device_dtype, zeros_client},
     tensor::CubeTensor,
 };
 use fused_ops_kernels::common::{PerRow, TensorView};
@@ -104,13 +105,28 @@ pub fn even_rows(tensor: CubeTensor) -> (CubeTensor, usize) {
     }
 }
 
-fn contiguous(mut tensor: CubeTensor) -> CubeTensor {
+fn contiguous(tensor: CubeTensor) -> CubeTensor {
+    copied(tensor, into_contiguous)
+}
+
+/// A copy of `tensor` in a buffer of its own, whose rows end in zeros up to a `multiple` of columns.
+pub fn zero_padded(tensor: CubeTensor, multiple: usize) -> CubeTensor {
+    copied(tensor, |tensor| {
+        let (mut shape, last) = (tensor.shape(), tensor.rank() - 1);
+        let slices: Vec<Slice> = shape.iter().map(|&len| Slice::from(0..len)).collect();
+        shape[last] = shape[last].next_multiple_of(multiple);
+        let zeros = zeros_client(tensor.client.clone(), tensor.device.clone(), shape, tensor.dtype);
+        CubeBackend::float_slice_assign(zeros, &slices, tensor)
+    })
+}
+
+fn copied(mut tensor: CubeTensor, copy: impl FnOnce(CubeTensor) -> CubeTensor) -> CubeTensor {
     let dtype = tensor.dtype;
     // On a CPU, even a copy of bf16 calls a rounding routine that libgcc lacks before 13.
     if dtype == DType::BF16 && tensor.client.properties().hardware.num_cpu_cores.is_some() {
         tensor.dtype = DType::U16;
     }
-    let mut copy = into_contiguous(tensor);
+    let mut copy = copy(tensor);
     copy.dtype = dtype;
     copy
 }

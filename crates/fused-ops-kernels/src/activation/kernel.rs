@@ -1,11 +1,17 @@
-use crate::common::{grid::grid_item, view::*};
+use crate::common::{
+    dependent_launch::await_earlier_kernels,
+    grid::grid_item,
+    math::{exp, reciprocal},
+    view::*,
+};
 use cubecl::prelude::*;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// `2 sqrt(2 / pi)`, since `(1 + tanh(u)) / 2` is the sigmoid of `2u`.
 const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-/// Subtracting a float's bits from these gives the bits of its reciprocal, to within 5%.
-const RECIPROCAL_BITS: u32 = 0x7EF3_11C7;
+/// Formula 7.1.26 of Abramowitz and Stegun, which gives erfc to within 1.5e-7.
+const ERFC_SLOPE: f32 = 0.327_591_1;
+const ERFC_TERMS: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
 
 /// A function of each element.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +45,7 @@ pub fn activate<F: Float, N: Size>(
     #[comptime] gated: bool,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let item = grid_item();
     if item >= extent.items {
         terminate!();
@@ -72,7 +79,7 @@ pub fn activated<N: Size>(
 fn apply(x: f32, #[comptime] activation: Activation) -> f32 {
     match activation {
         Activation::Silu => times_sigmoid(x, x),
-        Activation::Gelu => 0.5 * x * (1.0 + Erf::erf(x * FRAC_1_SQRT_2)),
+        Activation::Gelu => x * cumulative(x),
         Activation::GeluTanh => times_sigmoid(x, TANH_SLOPE * x * (1.0 + 0.044715 * x * x)),
         Activation::GeluQuick => times_sigmoid(x, 1.702 * x),
     }
@@ -80,18 +87,22 @@ fn apply(x: f32, #[comptime] activation: Activation) -> f32 {
 
 #[cube]
 fn times_sigmoid(x: f32, z: f32) -> f32 {
-    x * reciprocal(1.0 + (-z).exp())
+    x * reciprocal(1.0 + exp(-z))
 }
 
-/// Of a value from 1 up, to an ulp or two until it nears the smallest normal, and 0 at infinity.
-/// A division branches to a slow path, which keeps the lanes of a vector from overlapping, and
-/// CubeCL's LLVM compiler has no approximate one.
+fn half_term(term: usize) -> f32 {
+    ERFC_TERMS[term] / 2.0
+}
+
+/// The normal distribution's. CubeCL's `erf` would divide under its LLVM compiler.
 #[cube]
-fn reciprocal(value: f32) -> f32 {
-    let bits = min(u32::reinterpret(value), RECIPROCAL_BITS);
-    let (value, guess) = (f32::reinterpret(bits), f32::reinterpret(RECIPROCAL_BITS - bits));
-    // Newton's steps: the first cubes the error, and the second squares it.
-    let error = fma(-value, guess, 1.0);
-    let better = fma(guess, fma(error, error, error), guess);
-    fma(better, fma(-value, better, 1.0), better)
+fn cumulative(x: f32) -> f32 {
+    let t = reciprocal(fma(x.abs(), f32::new(comptime![ERFC_SLOPE * FRAC_1_SQRT_2]), 1.0f32));
+    let mut series = f32::new(comptime![half_term(0)]);
+    #[unroll]
+    for term in 1..5usize {
+        series = fma(series, t, f32::new(comptime![half_term(term)]));
+    }
+    let tail = series * t * exp(x * x * -0.5f32);
+    select(x > 0.0f32, 1.0f32 - tail, tail)
 }

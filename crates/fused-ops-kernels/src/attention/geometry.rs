@@ -14,6 +14,8 @@ pub struct Geometry {
     pub depth: usize,
     /// In a lane group.
     pub lanes: usize,
+    /// Those that can exchange values.
+    pub plane_lanes: u32,
     /// In a head.
     pub vectors: usize,
     /// In one load from the cache.

@@ -9,9 +9,10 @@ use cubecl::prelude::*;
 pub struct Task {
     /// The first of its heads.
     pub first: RowCoord,
-    /// That head's row among all.
-    pub first_row: usize,
-    pub split: usize,
+    /// The number of its KV range, among those of all queries.
+    pub range: usize,
+    /// Whether that is its query's only one.
+    pub is_whole: bool,
 }
 
 #[cube]

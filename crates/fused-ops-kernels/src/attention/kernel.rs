@@ -1,28 +1,23 @@
 use super::{
-    geometry::Geometry,
-    indexing::Task,
-    kv_range::{KvRange, Paging},
-    merge::Partials,
-    score::Scoring,
-    simt::attend_simt,
-    tensor_core::attend_on_tensor_cores,
+    geometry::Geometry, indexing::Task, kv_range::KvRange, merge::Partials, paging::Paging,
+    score::Scoring, simt::attend_simt, split::Splitting, tensor_core::attend_on_tensor_cores,
 };
 use crate::{
-    common::{grid::grid_row, view::*},
+    common::{dependent_launch::await_earlier_kernels, grid::grid_row, view::*},
     kv_cache::store::StoreView,
 };
 use cubecl::prelude::*;
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Extent {
-    sequences: usize,
-    query_heads: usize,
     /// The GQA group size: the query heads of a KV head.
     group: usize,
     /// The loads in a slot of the cache.
     slot_stride: usize,
+    splitting: Splitting,
 }
 
+/// Neighbouring cubes take different heads of the same range, which are adjacent in memory.
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn attend<F: Float, N: Size, W: Size>(
@@ -37,24 +32,20 @@ pub fn attend<F: Float, N: Size, W: Size>(
     #[comptime] geometry: Geometry,
     #[define(F)] _dtype: ElemType,
 ) {
-    // Neighbouring cubes take different heads of the same tokens, which are adjacent in memory.
-    let head_blocks = extent.query_heads / comptime![geometry.heads];
-    let (head_block, split) =
-        (CUBE_POS_X as usize % head_blocks, CUBE_POS_X as usize / head_blocks);
-    // A cube past the last sequence repeats it.
-    let sequence = min(grid_row(), extent.sequences - 1);
-    let first = RowCoord { token: sequence, head: head_block * comptime![geometry.heads] };
-    let key_head = first.head / extent.group;
-    let kv_range = KvRange::new(
-        paging,
-        sequence,
-        split,
-        partials.splits,
-        key_head,
-        extent.slot_stride,
-        geometry,
-    );
-    let task = Task { first, first_row: sequence * extent.query_heads + first.head, split };
+    await_earlier_kernels();
+    let (range, stride) = (grid_row(), comptime![geometry.stride()]);
+    let split = extent.splitting.find(paging, range, stride, comptime![geometry.plane_lanes]);
+    if split.token >= paging.tokens {
+        terminate!();
+    }
+    if extent.splitting.ranges > 0 && split.number == 0 && CUBE_POS_X == 0 && UNIT_POS == 0 {
+        partials.set_ranges(split.token, range, split.count);
+    }
+    let first =
+        RowCoord { token: split.token, head: CUBE_POS_X as usize * comptime![geometry.heads] };
+    let kv_range =
+        KvRange::new(paging, &split, first.head / extent.group, extent.slot_stride, geometry);
+    let task = Task { first, range, is_whole: split.count == 1 };
     if comptime![geometry.mma.is_some()] {
         attend_on_tensor_cores::<F, N, W>(
             queries, output, keys, values, partials, paging, scoring, &kv_range, &task, geometry,

@@ -3,35 +3,18 @@
 use super::{
     geometry::{Geometry, LoadPattern},
     indexing::lane_load,
+    paging::Paging,
+    split::Split,
 };
-use crate::{
-    common::per_row::RowValues,
-    kv_cache::store::{Fetched, StoreView},
-};
+use crate::kv_cache::store::{Fetched, StoreView};
 use cubecl::prelude::*;
-
-/// Where each sequence's tokens are.
-#[derive(CubeLaunch, CubeType)]
-pub struct Paging {
-    table: Box<[i32]>,
-    lengths: RowValues<i32>,
-    table_stride: usize,
-    /// The tokens that a row of the table has room for.
-    capacity: u32,
-    window: u32,
-    /// In the cache.
-    pages: u32,
-    #[cube(comptime)]
-    page_size: usize,
-}
 
 /// The tokens of a sequence that a cube attends to.
 #[derive(CubeType)]
 pub struct KvRange {
     pub start: usize,
     pub end: usize,
-    /// Where the sequence's row of the table starts.
-    row: usize,
+    sequence: usize,
     /// The loads in a slot.
     slot_stride: usize,
     /// The KV head's first load in a slot.
@@ -57,22 +40,18 @@ impl KvRange {
     /// `slot_stride` counts loads.
     pub fn new(
         paging: &Paging,
-        sequence: usize,
-        split: usize,
-        splits: usize,
+        split: &Split,
         key_head: usize,
         slot_stride: usize,
         #[comptime] geometry: Geometry,
     ) -> KvRange {
-        let stride = comptime![geometry.stride()];
-        let length = min(max(paging.lengths.at(sequence), 0) as u32, paging.capacity) as usize;
-        let visible = min(length, paging.window as usize);
-        let split_len = visible.div_ceil(splits * stride) * stride;
-        let start = length - visible + split * split_len;
+        let (visible, stride) = (paging.visible(split.token), comptime![geometry.stride()]);
+        let len = (visible.end - visible.start).div_ceil(split.count * stride) * stride;
+        let start = visible.start + split.number * len;
         KvRange {
             start,
-            end: min(start + split_len, length),
-            row: sequence * paging.table_stride,
+            end: min(start + len, visible.end),
+            sequence: visible.sequence,
             slot_stride,
             head_start: key_head * comptime![geometry.loads_per_head()],
         }
@@ -80,20 +59,15 @@ impl KvRange {
 
     /// The page of the token `wanted`, or of the range's last. The range must not be empty.
     pub fn page(&self, paging: &Paging, wanted: usize) -> u32 {
-        // A negative id becomes too large.
-        u32::reinterpret(
-            paging.table[self.row + min(wanted, self.end - 1) / comptime![paging.page_size]],
-        )
+        paging.page(self.sequence, min(wanted, self.end - 1))
     }
 
     /// Given its [`Self::page`].
     pub fn token(&self, paging: &Paging, wanted: usize, page: u32) -> Token {
-        let (page_size, is_cached) = (comptime![paging.page_size], page < paging.pages);
-        let slot =
-            select(is_cached, page, 0) as usize * page_size + min(wanted, self.end - 1) % page_size;
+        let slot = paging.slot(page, min(wanted, self.end - 1));
         Token {
-            start: slot * self.slot_stride + self.head_start,
-            exists: wanted < self.end && is_cached,
+            start: slot.number * self.slot_stride + self.head_start,
+            exists: wanted < self.end && slot.exists,
         }
     }
 

@@ -1,9 +1,11 @@
 use super::{
     AttentionPlan, MAX_HEADS,
+    finish::FinishLaunch,
     kernel::{ExtentLaunch, attend},
-    kv_range::PagingLaunch,
     merge::{PartialsLaunch, merge_splits},
+    paging::PagingLaunch,
     score::Scoring,
+    split::SplittingLaunch,
 };
 use crate::{
     common::{
@@ -11,21 +13,21 @@ use crate::{
         dry_run::launch_or_collect,
         fp8::WORD,
         grid::row_grid,
+        variant::Variant,
         view::{Binder, whole_buffer},
     },
     kv_cache::Store,
 };
-use cubecl::prelude::*;
-
-/// The lanes that merge the splits of one vector.
-const MERGE_LANES: usize = 16;
+use cubecl::{prelude::*, server::Handle};
 
 /// The tensors of one call.
 pub struct Attention<'a> {
-    /// `[sequences, query heads, head size]`.
+    /// `[tokens, query heads, head size]`.
     pub queries: &'a TensorView,
     /// Of the same shape.
     pub output: &'a TensorView,
+    /// Room for an f32 for each token and head.
+    pub log_sum_exp: Option<&'a Handle>,
     /// The keys, then the values.
     pub stores: [Store; 2],
     /// The slots in a page.
@@ -34,6 +36,11 @@ pub struct Attention<'a> {
     pub table: &'a TensorView,
     /// An i32 for each sequence.
     pub lengths: PerRow,
+    /// Each sequence's first token among the queries, and then the end of the last, in i32. Without
+    /// them each has one.
+    pub starts: Option<PerRow>,
+    /// An f32 for each head.
+    pub sinks: Option<PerRow>,
     /// Multiplies each dot product.
     pub scale: f32,
     /// The sliding window: how many of the newest tokens are seen.
@@ -43,29 +50,16 @@ pub struct Attention<'a> {
 }
 
 impl Attention<'_> {
-    /// Runs it, in one launch, or two if sequences are split.
+    /// Runs it a token at a time, in one launch, or two if sequences may be split.
     ///
     /// # Panics
     /// If the buffers do not agree. Unchecked launches rely on this.
     pub fn launch(&self, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
         let hardware = Hardware::of(client);
-        let (dtype, shape @ [sequences, heads, head_size]) =
-            (self.queries.dtype, self.queries.shape);
-        let ([keys, values], page_size) = (&self.stores, self.page_size);
-        let (kv_heads, pages) = (keys.width / head_size, keys.rows / page_size);
-        self.output.assert_like(dtype, shape);
-        assert!(
-            heads.is_multiple_of(kv_heads)
-                && heads <= MAX_HEADS
-                && pages > 0
-                && values.rows == keys.rows
-                && (self.table.rows(), self.table.dtype.size()) == (sequences, size_of::<i32>()),
-            "the buffers of attention do not agree"
-        );
-
-        let reach = keys.elements().max(self.table.elements());
-        let mut binder = Binder::new(&hardware, [self.queries, self.output], 0, reach)?;
-        let (group, is_fp8) = (heads / kv_heads, keys.fp8_scale.and(values.fp8_scale).is_some());
+        let (dtype, [tokens, heads, head_size]) = (self.queries.dtype, self.queries.shape);
+        let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
+        let (kv_heads, is_fp8) = (self.kv_heads(), keys.fp8_scale.and(values.fp8_scale).is_some());
+        let group = heads / kv_heads;
         let geometry = plan
             .tensor_core_geometry(&hardware, group, head_size)
             .filter(|_| is_fp8 && binder.vector >= WORD)
@@ -74,27 +68,30 @@ impl Attention<'_> {
             });
         let (vector, vectors) = (head_size / geometry.vectors, geometry.vectors);
         binder.vector = vector;
-        let capacity = self.table.width().saturating_mul(page_size).min(i32::MAX as usize);
-        let window = self.window.unwrap_or(capacity).min(capacity);
         let head_blocks = heads / geometry.heads;
         let splits =
-            plan.splits(&hardware, sequences * head_blocks, window.div_ceil(geometry.stride()));
+            plan.splits(&hardware, [tokens, head_blocks], self.most_visible(), geometry.stride());
 
-        let rows = if splits > 1 { sequences * heads * splits } else { 1 };
-        let scratch = [head_size, 2].map(|width| client.empty(rows * width * size_of::<f32>()));
+        let most_ranges = tokens + splits.ranges;
+        let (entries, split_tokens) =
+            if splits.ranges > 0 { (most_ranges * heads, tokens) } else { (1, 0) };
+        let scratch = [entries * head_size, 2 * (split_tokens + entries)]
+            .map(|values| client.empty(values * size_of::<f32>()));
         macro_rules! partials {
             () => {{
                 let [sums, stats] =
                     scratch.each_ref().map(|handle| whole_buffer(handle, size_of::<f32>()));
-                PartialsLaunch::new(sums, stats, splits)
+                PartialsLaunch::new(sums, stats, split_tokens, self.finish())
             }};
         }
-        // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and the assertion
-        // for their agreement. The kernel clamps each length, token, page and vector.
+        let splitting = SplittingLaunch::new(splits.ranges as u32, splits.least as u32);
+        // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
+        // their agreement. The kernel clamps each start, length, token, page and vector, and the scratch
+        // has room for every range of the grid.
         unsafe {
             launch_or_collect!(attend(
                 client,
-                row_grid(sequences, head_blocks * splits),
+                row_grid(most_ranges, head_blocks),
                 CubeDim::new_1d(geometry.units as u32),
                 binder.addresses,
                 vector,
@@ -104,29 +101,20 @@ impl Attention<'_> {
                 keys.arg(dtype, kv_heads * head_size, vector),
                 values.arg(dtype, kv_heads * head_size, vector),
                 partials!(),
-                PagingLaunch::new(
-                    self.table.matrix_buffer(),
-                    self.lengths.arg(sequences),
-                    self.table.row_stride(),
-                    capacity as u32,
-                    window as u32,
-                    pages.min(1 << 31) as u32,
-                    page_size,
-                ),
+                self.paging(),
                 Scoring::arg(self.scale, self.soft_cap),
-                ExtentLaunch::new(sequences, heads, group, kv_heads * geometry.loads_per_head()),
+                ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), splitting),
                 geometry,
                 dtype,
             ));
         }
-        if splits == 1 {
+        if splits.ranges == 0 {
             return Ok(());
         }
 
-        let (cube, items) = (hardware.cube_shape_near(128), sequences * heads * vectors);
-        let merge_lanes = MERGE_LANES.min(cube.lanes as usize);
-        // SAFETY: the scratch has a row for each split of each head, and the kernel clamps its
-        // item.
+        let (cube, items) = (hardware.cube_shape_near(128), tokens * heads * vectors);
+        let merge_lanes = splits.merge_lanes.min(cube.lanes as usize);
+        // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
         unsafe {
             launch_or_collect!(merge_splits(
                 client,
@@ -137,12 +125,74 @@ impl Attention<'_> {
                 binder.again().bind(self.output),
                 partials!(),
                 items,
-                heads,
+                most_ranges,
                 vectors,
                 merge_lanes,
                 dtype,
             ));
         }
         Ok(())
+    }
+
+    pub(super) fn kv_heads(&self) -> usize {
+        self.stores[0].width / self.queries.shape[2]
+    }
+
+    /// Also checks that the buffers agree.
+    pub(super) fn binder(&self, hardware: &Hardware) -> Result<Binder, Refusal> {
+        let ([keys, values], shape @ [tokens, heads, _]) = (&self.stores, self.queries.shape);
+        self.output.assert_like(self.queries.dtype, shape);
+        let log_bytes = (tokens * heads * size_of::<f32>()) as u64;
+        assert!(
+            heads.is_multiple_of(self.kv_heads())
+                && heads <= MAX_HEADS
+                && keys.rows >= self.page_size
+                && values.rows == keys.rows
+                && (self.starts.is_some() || self.table.rows() == tokens)
+                && self.table.dtype.size() == size_of::<i32>()
+                && self.log_sum_exp.is_none_or(|buffer| log_bytes <= buffer.size_in_used()),
+            "the buffers of attention do not agree"
+        );
+        Binder::new(
+            hardware,
+            [self.queries, self.output],
+            0,
+            keys.elements().max(self.table.elements()),
+        )
+    }
+
+    pub(super) fn paging(&self) -> PagingLaunch {
+        let sequences = self.table.rows();
+        PagingLaunch::new(
+            self.table.matrix_buffer(),
+            self.lengths.arg(sequences),
+            self.starts.as_ref().map(|starts| starts.arg(sequences + 1)).into(),
+            sequences,
+            self.queries.shape[0],
+            self.table.row_stride(),
+            self.capacity() as u32,
+            self.most_visible() as u32,
+            (self.stores[0].rows / self.page_size).min(1 << 31) as u32,
+            self.page_size,
+            Variant::of([self.starts.is_some()]),
+        )
+    }
+
+    pub(super) fn finish(&self) -> FinishLaunch {
+        let heads = self.queries.shape[1];
+        FinishLaunch::new(
+            self.sinks.as_ref().map(|sinks| sinks.arg(heads)).into(),
+            self.log_sum_exp.map(|buffer| whole_buffer(buffer, size_of::<f32>())).into(),
+            heads,
+            Variant::of([self.sinks.is_some(), self.log_sum_exp.is_some()]),
+        )
+    }
+
+    fn capacity(&self) -> usize {
+        self.table.width().saturating_mul(self.page_size).min(i32::MAX as usize)
+    }
+
+    fn most_visible(&self) -> usize {
+        self.window.unwrap_or(usize::MAX).min(self.capacity())
     }
 }

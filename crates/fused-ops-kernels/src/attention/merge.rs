@@ -2,35 +2,43 @@
 //! sequence.
 
 use super::{
+    finish::Finish,
     geometry::Geometry,
     indexing::{Task, lane_group},
     score::INITIAL_MAX,
 };
-use crate::common::{grid::grid_item, reduce::*, view::*};
+use crate::common::{
+    dependent_launch::await_earlier_kernels, grid::grid_item, math::exp, reduce::*, view::*,
+};
 use cubecl::prelude::*;
 
-/// The split-K partial results of each head, for [`merge_splits`]. With one split they are not
-/// touched.
+/// The split-K partial results of each head, for [`merge_splits`]. Those of a query with one range are
+/// not touched.
 #[derive(CubeLaunch, CubeType)]
 pub struct Partials<N: Size> {
-    /// `[row, split, vector]`.
+    /// `[range, head, vector]`.
     sums: Box<[Vector<f32, N>]>,
-    /// `[row, split]`: the max, and the softmax's denominator.
+    /// Pairs: each token's first range and how many it has, and then the max and the softmax's
+    /// denominator of each `[range, head]`.
     stats: Box<[f32]>,
-    pub splits: usize,
+    tokens: usize,
+    finish: Finish,
 }
 
 #[cube]
 impl<N: Size> Partials<N> {
-    fn entry(&self, row: usize, split: usize) -> usize {
-        row * self.splits + split
+    pub fn set_ranges(&mut self, token: usize, first: usize, count: usize) {
+        self.stats[2 * token] = first as f32;
+        self.stats[2 * token + 1] = count as f32;
     }
-}
 
-/// A head with no tokens gives zeros.
-#[cube]
-fn normalised<N: Size>(sum: Vector<f32, N>, total: f32) -> Vector<f32, N> {
-    sum / Vector::new(select(total == 0.0, 1.0, total))
+    fn entry(&self, range: usize, head: usize) -> usize {
+        range * self.finish.heads + head
+    }
+
+    fn stats_at(&self, entry: usize) -> usize {
+        2 * (self.tokens + entry)
+    }
 }
 
 /// The partial results of a cube's lane groups, in shared memory.
@@ -98,22 +106,23 @@ impl<N: Size> SharedPartials<N> {
             #[unroll(lane_groups <= 16)]
             for other in 0..lane_groups {
                 let entry = head * lane_groups + other;
-                let correction = (self.maxes[entry] - maximum).exp();
+                let correction = exp(self.maxes[entry] - maximum);
                 sum += self.sums[entry * width + column] * Vector::new(correction);
                 total += self.totals[entry] * correction;
             }
 
             let coord = task.coord(head);
-            let (index, vector) =
-                (partials.entry(task.first_row + head, task.split), start + column);
+            let (index, vector) = (partials.entry(task.range, coord.head), start + column);
             if vector < comptime![geometry.vectors] {
-                if partials.splits == 1 {
-                    output.store(coord, vector, normalised::<N>(sum, total));
+                if task.is_whole {
+                    let factor = partials.finish.factor(coord, maximum, total, vector == 0);
+                    output.store(coord, vector, sum * Vector::new(factor));
                 } else {
                     partials.sums[index * comptime![geometry.vectors] + vector] = sum;
                     if vector == 0 {
-                        partials.stats[2 * index] = maximum;
-                        partials.stats[2 * index + 1] = total;
+                        let stats = partials.stats_at(index);
+                        partials.stats[stats] = maximum;
+                        partials.stats[stats + 1] = total;
                     }
                 }
             }
@@ -130,24 +139,29 @@ impl<N: Size> SharedPartials<N> {
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn merge_splits<F: Float, N: Size>(
     output: &mut Strided<F, N>,
-    partials: &Partials<N>,
+    partials: &mut Partials<N>,
     items: usize,
-    heads: usize,
+    most_ranges: usize,
     #[comptime] vectors: usize,
     #[comptime] lanes: usize,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (wanted, lane) = (grid_item() / lanes, grid_item() % lanes);
     let item = min(wanted, items - 1);
-    let (row, vector) = (item / vectors, item % vectors);
+    let (coord, vector) =
+        (RowCoord::from_row(item / vectors, partials.finish.heads), item % vectors);
+    let (first, count) =
+        (partials.stats[2 * coord.token] as usize, partials.stats[2 * coord.token + 1] as usize);
+    let end = select(count > 1, min(first + count, most_ranges), first);
     let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
     let mut maximum = INITIAL_MAX.runtime();
-    for split in range_stepped(lane, partials.splits, lanes.runtime()) {
-        let index = partials.entry(row, split);
-        let (split_max, split_total) = (partials.stats[2 * index], partials.stats[2 * index + 1]);
+    for range in range_stepped(first + lane, end, lanes.runtime()) {
+        let index = partials.entry(range, coord.head);
+        let stats = partials.stats_at(index);
+        let (split_max, split_total) = (partials.stats[stats], partials.stats[stats + 1]);
         let new_max = max(maximum, split_max);
-        let (correction, split_correction) =
-            ((maximum - new_max).exp(), (split_max - new_max).exp());
+        let (correction, split_correction) = (exp(maximum - new_max), exp(split_max - new_max));
         sum = sum * Vector::new(correction)
             + partials.sums[index * vectors + vector] * Vector::new(split_correction);
         total = total * correction + split_total * split_correction;
@@ -155,14 +169,19 @@ pub fn merge_splits<F: Float, N: Size>(
     }
 
     let group_lanes = comptime![lanes as u32];
-    let correction = (maximum - group_max::<f32>(maximum, group_lanes)).exp();
+    if !any_group(count > 1, group_lanes) {
+        terminate!();
+    }
+    let top = group_max::<f32>(maximum, group_lanes);
+    let correction = exp(maximum - top);
     total = group_sum(total * correction, group_lanes);
     #[unroll]
     for column in 0..N::value() {
         let joined = group_sum(sum.extract(column) * correction, group_lanes);
         sum.insert(column, joined);
     }
-    if lane == 0 && wanted < items {
-        output.store(RowCoord::from_row(row, heads), vector, normalised::<N>(sum, total));
+    if lane == 0 && wanted < items && count > 1 {
+        let factor = partials.finish.factor(coord, top, total, vector == 0);
+        output.store(coord, vector, sum * Vector::new(factor));
     }
 }

@@ -1,5 +1,5 @@
-//! Paged decode attention: one query token a sequence, over a paged KV cache. It is bound by
-//! reading the cache.
+//! Attention over a paged KV cache. `prefill` has the kernels for many queries a sequence. The rest is
+//! decode attention, which takes a query token at a time, and is bound by reading the cache.
 //!
 //! A cube takes one KV range of a sequence, for one KV head and the query heads that share it (GQA,
 //! or MQA). Each *lane group* of the cube holds those queries, and runs an online softmax over its
@@ -7,16 +7,23 @@
 //! lane groups merge in shared memory. A long sequence is split over cubes (split-K, as in
 //! Flash-Decoding), and a second launch merges the splits.
 
+mod combine;
+mod finish;
 mod geometry;
 mod indexing;
 mod kernel;
 mod kv_range;
 mod launch;
 mod merge;
+mod paging;
 mod plan;
+mod prefill;
 mod score;
 mod simt;
+mod split;
 mod tensor_core;
 
+pub use combine::{Part, merge_parts};
 pub use launch::Attention;
 pub use plan::{AttentionPlan, MAX_HEAD_SIZE, MAX_HEADS};
+pub use prefill::{PrefillPlan, PrefillShape};

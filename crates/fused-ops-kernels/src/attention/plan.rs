@@ -1,12 +1,19 @@
-use super::geometry::{Geometry, TILE};
+use super::{
+    geometry::{Geometry, TILE},
+    split::MOST_SPLIT_QUERIES,
+};
 use crate::common::{CubeShape, Hardware, KernelPlan, Mma, Refusal, fp8::WORD, view::VECTOR_BYTES};
 use std::fmt;
 
-/// The most query heads, which with their splits must fit one side of a grid.
+/// The most query heads.
 pub const MAX_HEADS: usize = 1024;
 /// A lane group keeps a whole head in registers.
 pub const MAX_HEAD_SIZE: usize = 1024;
+/// Of a query, on average.
 const MAX_SPLITS: usize = 63;
+/// Where there are cubes enough without splitting, a range of this many tokens is too short to hold the
+/// others up by much more than a second launch would.
+const SHORT_TOKENS: usize = 2048;
 /// The query values in a unit's registers. It holds as many accumulators.
 const MOST_REGISTER_VALUES: usize = 64;
 /// On tensor cores, the most that a plane's head tiles times the head size may be.
@@ -64,6 +71,14 @@ impl KernelPlan for AttentionPlan {
     }
 }
 
+/// What [`Splitting`](super::split::Splitting) is given.
+pub(super) struct Splits {
+    pub ranges: usize,
+    pub least: usize,
+    /// The lanes that merge the ranges of one vector.
+    pub merge_lanes: usize,
+}
+
 impl AttentionPlan {
     /// For the SIMT kernel, with `group` query heads to a KV head, each `vectors` of `vector`
     /// values.
@@ -81,7 +96,17 @@ impl AttentionPlan {
         let heads = (1..=most).rev().find(|&heads| group.is_multiple_of(heads)).unwrap_or(1);
         let depth = if values > MOST_REGISTER_VALUES / 4 { 1 } else { self.depth };
         let converts = hardware.tensor_cores.fp8;
-        Geometry { mma: None, units, depth, lanes, vectors, vectors_per_load: 1, heads, converts }
+        Geometry {
+            mma: None,
+            units,
+            depth,
+            lanes,
+            plane_lanes: self.cube.lanes,
+            vectors,
+            vectors_per_load: 1,
+            heads,
+            converts,
+        }
     }
 
     /// For an FP8 cache, in vectors of one word, if the tensor cores can take such heads.
@@ -107,6 +132,7 @@ impl AttentionPlan {
             units,
             depth: TILE,
             lanes,
+            plane_lanes: self.cube.lanes,
             vectors,
             vectors_per_load: (VECTOR_BYTES / WORD).min(1 << (vectors / lines).trailing_zeros()),
             heads,
@@ -114,10 +140,23 @@ impl AttentionPlan {
         })
     }
 
-    /// The split-K factor, given the `cubes` that there would be without splitting, and the
-    /// `strides` in the longest sequence.
-    pub(super) fn splits(self, hardware: &Hardware, cubes: usize, strides: usize) -> usize {
-        (hardware.processors as usize * self.fill / cubes).min(strides).clamp(1, MAX_SPLITS)
+    /// For `tokens` queries that each take `cubes` cubes a range, and see up to `visible` tokens, a
+    /// `stride` at a time.
+    pub(super) fn splits(
+        self,
+        hardware: &Hardware,
+        [tokens, cubes]: [usize; 2],
+        visible: usize,
+        stride: usize,
+    ) -> Splits {
+        let strides = visible.div_ceil(stride);
+        let each = (hardware.processors as usize * self.fill / (tokens * cubes))
+            .min(strides)
+            .clamp(1, MAX_SPLITS);
+        let least = if each > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
+        let ranges =
+            if strides > least && tokens <= MOST_SPLIT_QUERIES { tokens * each } else { 0 };
+        Splits { ranges, least, merge_lanes: if each > 4 { 16 } else { 4 } }
     }
 }
 
@@ -128,7 +167,7 @@ fn instruction(hardware: &Hardware) -> Option<Mma> {
         sync @ Mma::Sync { .. } => Some(sync),
         Mma::SyncFp8 => Some(Mma::Sync { converts: true }),
         Mma::MfmaFnuz | Mma::MfmaFp8 => Some(Mma::MfmaF16),
-        Mma::MfmaF16 | Mma::WmmaFp8 => None,
+        Mma::MfmaF16 | Mma::WmmaFp8 | Mma::Halves(..) => None,
     }
 }
 

@@ -6,6 +6,8 @@ use cubecl::prelude::*;
 pub const INITIAL_MAX: f32 = f32::MIN;
 /// Past this, tanh is 1 in f32, and some devices overflow on the way there.
 const TANH_LIMIT: f32 = 20.0;
+/// A scale within this factor of 1 may be applied after the max is subtracted.
+const MILD: f32 = 1e12;
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Scoring {
@@ -14,11 +16,19 @@ pub struct Scoring {
     cap: f32,
     #[cube(comptime)]
     is_capped: bool,
+    /// Whether a score is a positive multiple of its product.
+    #[cube(comptime)]
+    is_linear: bool,
 }
 
 impl Scoring {
     pub fn arg(scale: f32, cap: Option<f32>) -> ScoringLaunch {
-        ScoringLaunch::new(scale / cap.unwrap_or(1.0), cap.unwrap_or(1.0), cap.is_some())
+        ScoringLaunch::new(
+            scale / cap.unwrap_or(1.0),
+            cap.unwrap_or(1.0),
+            cap.is_some(),
+            cap.is_none() && (MILD.recip()..MILD).contains(&scale),
+        )
     }
 }
 
@@ -31,5 +41,14 @@ impl Scoring {
             score = self.cap * select(score < -TANH_LIMIT, -TANH_LIMIT, score).tanh();
         }
         score
+    }
+
+    /// A score over the [`slope`](Self::slope), which mostly takes no arithmetic.
+    pub fn unscaled(&self, product: f32) -> f32 {
+        if comptime![self.is_linear] { product } else { self.of(product) }
+    }
+
+    pub fn slope(&self) -> f32 {
+        if comptime![self.is_linear] { self.scale } else { 1.0f32.runtime() }
     }
 }

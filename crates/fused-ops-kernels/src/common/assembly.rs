@@ -1,7 +1,28 @@
 //! Inline PTX that several ops share. Shared memory is addressed by its 32-bit addresses.
 
-use super::{TensorCores, extension::ptx::ptx};
+use super::{extension::ptx::ptx, tensor_cores::ptx_capability};
 use cubecl::{intrinsic, prelude::*};
+
+/// Whether the device takes inline PTX, and has at least this compute capability.
+#[cube]
+pub fn has_ptx(#[comptime] capability: u32) -> comptime_type!(bool) {
+    let device = comptime::device_properties().comptime();
+    comptime![ptx_capability(&device) >= Some(capability)]
+}
+
+/// For PTX that writes there.
+#[cube]
+pub fn output_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
+    written_address::<T>(buffer.as_ptr())
+}
+
+#[cube]
+fn written_address<T: CubePrimitive>(pointer: *const T) -> u64 {
+    intrinsic!(|scope| {
+        let statement = ptx!(scope, "cvta.to.global.u64 $out, $pointer;");
+        statement.pointer("pointer", &pointer).writing().returning()
+    })
+}
 
 #[cube]
 pub fn global_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
@@ -26,12 +47,16 @@ pub fn load_shared(address: u32) -> f32 {
     intrinsic!(|scope| ptx!(scope, "ld.shared.f32 $out, [$address];", address).returning())
 }
 
+#[cube]
+pub fn store_shared(address: u32, word: u32) {
+    intrinsic!(|scope| ptx!(scope, "st.shared.u32 [$address], $word;", address, word).emit())
+}
+
 /// `fetch_add` on a word of shared memory. Under NVRTC CubeCL's own takes a generic address, which is
 /// slower.
 #[cube]
 pub fn add_shared(words: &Shared<[Atomic<u32>]>, index: u32, value: u32) -> u32 {
-    let device = comptime::device_properties().comptime();
-    if comptime![TensorCores::of(&device).fp8] {
+    if has_ptx(0u32) {
         add_at(shared_address::<Atomic<u32>>(words) + 4 * index, value)
     } else {
         words[index as usize].fetch_add(value)

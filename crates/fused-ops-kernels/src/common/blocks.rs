@@ -67,7 +67,7 @@ impl Layout {
 #[derive(Debug, Clone)]
 pub struct Blocks {
     codes: Handle,
-    scales: Handle,
+    pub(crate) scales: Handle,
     pub(crate) layout: Layout,
 }
 

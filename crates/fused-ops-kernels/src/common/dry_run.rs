@@ -48,7 +48,8 @@ pub fn is_open(client: &Client) -> bool {
     RUNS.is_set(client)
 }
 
-/// A kernel's `launch_unchecked`, except within [`collect`].
+/// A kernel's `launch_unchecked`, except within [`collect`]. The kernel must call
+/// [`await_earlier_kernels`](super::dependent_launch::await_earlier_kernels).
 macro_rules! launch_or_collect {
     ($($kernel:ident)::+($client:expr, $($argument:expr),* $(,)?)) => {
         if $crate::common::dry_run::is_open($client) {
@@ -58,7 +59,9 @@ macro_rules! launch_or_collect {
                 $($argument),*
             ))
         } else {
-            $($kernel)::+::launch_unchecked($client, $($argument),*)
+            $crate::common::dependent_launch::overlapping($client, || {
+                $($kernel)::+::launch_unchecked($client, $($argument),*)
+            })
         }
     };
 }

@@ -1,8 +1,13 @@
 //! The OCP e4m3fn codec. It works on bits, so a byte means the same on every vendor's device, and
-//! on those with no FP8 at all.
+//! on those with no FP8 at all. NVIDIA's conversion gives the same bytes, but for the sign of NaN.
 
-use super::weight::{INFINITY_BITS, NAN_BITS, SIGN_BIT, from_bits};
-use cubecl::prelude::*;
+use super::{
+    assembly::has_ptx,
+    extension::ptx::ptx,
+    tensor_cores::FP8_CAPABILITY,
+    weight::{INFINITY_BITS, NAN_BITS, SIGN_BIT, from_bits},
+};
+use cubecl::{intrinsic, prelude::*};
 
 pub const LARGEST: f32 = 448.0;
 /// The codes in a word. wgpu has no bytes, so FP8 is kept in 32-bit words everywhere.
@@ -44,8 +49,46 @@ impl Codec {
         with_sign_and_nan(self.nearest(from_bits(min(bits & !SIGN_BIT, self.limit))), bits)
     }
 
-    /// A word of codes, lowest byte first, from the bits of finite values that do not saturate.
+    /// [`encode`](Self::encode) of a word of values, lowest byte first.
+    pub fn encode_word(&self, values: Vector<f32, Const<WORD>>) -> u32 {
+        let mut codes = 0u32;
+        if has_ptx(FP8_CAPABILITY) {
+            let mut clamped = values;
+            #[unroll]
+            for byte in 0..WORD {
+                clamped
+                    .insert(byte, clamp_keeping_nan(values.extract(byte), from_bits(self.limit)));
+            }
+            codes = self.convert(clamped);
+        } else {
+            #[unroll]
+            for byte in 0..WORD {
+                codes |= self.encode(values.extract(byte)) << (byte * 8) as u32;
+            }
+        }
+        codes
+    }
+
+    /// The same from the bits of finite values that do not saturate.
     pub fn encode_in_range(&self, bits: Vector<u32, Const<WORD>>) -> u32 {
+        if has_ptx(FP8_CAPABILITY) {
+            self.convert(Vector::<f32, Const<WORD>>::reinterpret(bits))
+        } else {
+            self.round_bits(bits)
+        }
+    }
+
+    fn convert(&self, values: Vector<f32, Const<WORD>>) -> u32 {
+        let mut quotients = values;
+        #[unroll]
+        for byte in 0..WORD {
+            quotients.insert(byte, self.divide(values.extract(byte)));
+        }
+        let (first, second) = (quotients.extract(0usize), quotients.extract(1usize));
+        pack(first, second, quotients.extract(2usize), quotients.extract(3usize))
+    }
+
+    fn round_bits(&self, bits: Vector<u32, Const<WORD>>) -> u32 {
         let mut codes = 0u32;
         let mut tops = 0u32;
         #[unroll]
@@ -73,15 +116,32 @@ impl Codec {
 
     /// A true division tests for its slow path, which would be the kernel's bottleneck. Multiplying
     /// by the reciprocal and correcting once rounds as division does, but needs a truly fused
-    /// `fma`.
-    fn divide(&self, magnitude: f32) -> f32 {
+    /// `fma`. In this form it keeps the sign of zero.
+    fn divide(&self, value: f32) -> f32 {
         if is_ieee() {
-            let estimate = magnitude * self.reciprocal;
-            fma(fma(-estimate, self.scale, magnitude), self.reciprocal, estimate)
+            let estimate = value * self.reciprocal;
+            fma(-fma(estimate, self.scale, -value), self.reciprocal, estimate)
         } else {
-            magnitude / self.scale
+            value / self.scale
         }
     }
+}
+
+#[cube]
+fn clamp_keeping_nan(value: f32, limit: f32) -> f32 {
+    intrinsic!(|scope| {
+        let text = "min.NaN.xorsign.abs.f32 $out, $value, $limit;";
+        ptx!(scope, text, value, limit).pure().returning()
+    })
+}
+
+#[cube]
+fn pack(first: f32, second: f32, third: f32, fourth: f32) -> u32 {
+    intrinsic!(|scope| {
+        let text = ".reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, $second, $first;
+             cvt.rn.satfinite.e4m3x2.f32 high, $fourth, $third; mov.b32 $out, {low, high};";
+        ptx!(scope, text, first, second, third, fourth).pure().returning()
+    })
 }
 
 /// Whether `fma` is fused and f16 keeps its subnormals, which shader languages do not promise. Their

@@ -162,6 +162,7 @@ impl Hardware {
                 shared_bytes: if lanes == 32 { 227 << 10 } else { 64 << 10 },
                 tensor_cores: TensorCores {
                     wmma: lanes >= 32,
+                    wmma_bf16: lanes >= 32,
                     mma: match lanes {
                         32 => Some(super::Mma::Sync { converts: true }),
                         64 => Some(super::Mma::MfmaFnuz),
@@ -170,6 +171,7 @@ impl Hardware {
                     large_accumulators: true,
                     fp8: lanes == 32,
                     wgmma: lanes == 32,
+                    tensor_maps: lanes == 32,
                 },
             },
         )

@@ -1,6 +1,7 @@
 //! A kernel whose result is known, which tells whether a device runs kernels at all.
 
 use super::{CubeShape, Hardware, dry_run::launch_or_collect, reduce::Reducer, view::whole_buffer};
+use crate::common::dependent_launch::await_earlier_kernels;
 use cubecl::{prelude::*, server::Handle};
 
 const TERM: f32 = 0.75;
@@ -27,6 +28,7 @@ pub fn launch(client: &Client) -> (Handle, f32) {
 
 #[cube(launch_unchecked, create_dummy_kernel)]
 fn sum_terms(output: &mut [f32], term: f32, #[comptime] cube: CubeShape) {
+    await_earlier_kernels();
     let mut reducer = Reducer::<f32>::new(cube);
     let sum = reducer.sum(term * f32::cast_from(UNIT_POS + 1));
     if UNIT_POS == 0 {

@@ -76,14 +76,60 @@ impl<T: Numeric> Reducer<T> {
     }
 }
 
+/// Lanes that are evenly spaced in a plane. Both numbers are powers of two.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LaneSet {
+    pub spacing: u32,
+    pub count: u32,
+}
+
 #[cube]
-fn reduce_plane<T: Numeric>(value: T, #[comptime] lanes: u32, #[comptime] operator: Operator) -> T {
+fn reduce_plane<T: Numeric>(value: T, #[comptime] count: u32, #[comptime] operator: Operator) -> T {
+    reduce_lanes::<T>(value, comptime![LaneSet { spacing: 1, count }], operator)
+}
+
+#[cube]
+fn reduce_lanes<T: Numeric>(
+    value: T,
+    #[comptime] lanes: LaneSet,
+    #[comptime] operator: Operator,
+) -> T {
     let mut total = value;
     #[unroll]
-    for step in 0..comptime![lanes.ilog2()] {
-        total = combine::<T>(total, plane_shuffle_xor(total, 1u32 << step), operator);
+    for step in 0..comptime![lanes.count.ilog2()] {
+        total = combine::<T>(
+            total,
+            plane_shuffle_xor(total, comptime![lanes.spacing << step]),
+            operator,
+        );
     }
     total
+}
+
+/// The whole plane must call.
+#[cube]
+pub fn max_over<T: Numeric>(value: T, #[comptime] lanes: LaneSet) -> T {
+    reduce_lanes::<T>(value, lanes, comptime![Operator::Max])
+}
+
+/// The whole plane must call.
+#[cube]
+pub fn sum_over(value: f32, #[comptime] lanes: LaneSet) -> f32 {
+    reduce_lanes::<f32>(value, lanes, comptime![Operator::Sum])
+}
+
+/// The sum over the earlier lanes of each aligned group of `lanes`, and over all. The whole plane must
+/// call.
+#[cube]
+pub fn group_prefix_sum(value: u32, #[comptime] lanes: u32) -> (u32, u32) {
+    let (mut earlier, mut total) = (0u32, value);
+    #[unroll]
+    for step in 0..comptime![lanes.ilog2()] {
+        let other = plane_shuffle_xor(total, 1u32 << step);
+        earlier += select(UNIT_POS & (1u32 << step) != 0, other, 0);
+        total += other;
+    }
+    (earlier, total)
 }
 
 #[cube]

@@ -1,11 +1,13 @@
 //! Which matrix instructions a device has, and its compiler accepts.
 
-use super::mma::Mma;
+use super::mma::{Half, Mma};
 use cubecl::{
     features::MmaConfig,
     ir::{DeviceProperties, ElemType, FloatKind},
 };
 
+/// The compute capability that brought instructions on FP8.
+pub(crate) const FP8_CAPABILITY: u32 = 89;
 /// A cube's shared memory on every CDNA chip before the fourth.
 const CDNA_3_SHARED_BYTES: usize = 64 << 10;
 
@@ -15,6 +17,8 @@ const CDNA_3_SHARED_BYTES: usize = 64 << 10;
 pub struct TensorCores {
     /// WMMA (CubeCL's `cmma`), on opaque 16×16×16 fragments of f16.
     pub wmma: bool,
+    /// The same on bf16.
+    pub wmma_bf16: bool,
     /// The fastest instruction whose fragments have a known layout in registers.
     pub mma: Option<Mma>,
     /// Whether a lane can keep 128 accumulators of `mma.sync`. From Blackwell on, they spill.
@@ -23,6 +27,8 @@ pub struct TensorCores {
     pub fp8: bool,
     /// `wgmma`, with TMA bulk copies and clusters.
     pub wgmma: bool,
+    /// Whether a kernel can make its own tensor maps for those copies.
+    pub tensor_maps: bool,
 }
 
 impl TensorCores {
@@ -34,33 +40,71 @@ impl TensorCores {
         };
         let (lanes, matmul) = (hardware.plane_size_min, &features.matmul);
         let fingerprint = &properties.identity.fingerprint;
-        let capability =
-            fingerprint.strip_prefix("ptx_sm").and_then(|digits| digits.parse::<u32>().ok());
-        // No property of CubeCL's describes what inline PTX can reach.
-        let with_ptx = capability.filter(|_| cfg!(feature = "cuda"));
-        let fp8 = with_ptx.is_some_and(|capability| capability >= 89);
+        let capability = ptx_capability(properties);
+        let fp8 = capability.is_some_and(|capability| capability >= FP8_CAPABILITY);
         let has_mma_sync = lanes == 32 && matmul.mma.contains(&config(FloatKind::F16, [16, 8, 16]));
-        Self {
-            wmma: lanes == hardware.plane_size_max
+        let has_wmma = |kind: FloatKind| {
+            lanes == hardware.plane_size_max
                 && !lacks_tensor_cores(fingerprint)
-                && matmul.cmma.contains(&config(FloatKind::F16, [16, 16, 16])),
+                && matmul.cmma.contains(&config(kind, [16, 16, 16]))
+        };
+        Self {
+            wmma: has_wmma(FloatKind::F16),
+            wmma_bf16: has_wmma(FloatKind::BF16),
             mma: match has_mma_sync {
-                true if with_ptx.is_some_and(multiplies_fp8_in_registers) => Some(Mma::SyncFp8),
+                true if capability.is_some_and(multiplies_fp8_in_registers) => Some(Mma::SyncFp8),
                 true => Some(Mma::Sync { converts: fp8 }),
                 false => amd_instruction(fingerprint, hardware.max_shared_memory_size)
                     .filter(|_| lowers_intrinsics()),
             },
             large_accumulators: capability.is_none_or(|capability| capability < 100),
             fp8,
-            wgmma: with_ptx == Some(90),
+            wgmma: capability == Some(90),
+            tensor_maps: capability == Some(90) && assembles_tensor_maps(),
         }
     }
 
-    /// Each [`Mma`] that it has, fastest first.
+    /// Whether its instructions take subnormals for zeros, as MI200's do. Those of f16 are not too small
+    /// to matter.
+    pub(crate) fn flushes_f16(self) -> bool {
+        self.mma == Some(Mma::MfmaF16)
+    }
+
+    /// The [`Mma`] on such floats.
+    pub(crate) fn on(self, half: Half) -> Option<Mma> {
+        let mma = self.mma.filter(|_| half == Half::Bf16 || !self.flushes_f16())?;
+        Some(Mma::Halves(mma.family(), half))
+    }
+
+    /// Each [`Mma`] that it has for FP8, fastest first.
     pub(crate) fn instructions(self) -> impl Iterator<Item = Mma> {
         let slow_fp8 = (self.fp8 && self.mma != Some(Mma::SyncFp8)).then_some(Mma::SyncFp8);
         std::iter::successors(self.mma, |mma| mma.fallback()).chain(slow_fp8)
     }
+}
+
+/// The compute capability of a device that takes inline PTX. No property of CubeCL's describes what
+/// that can reach.
+pub(crate) fn ptx_capability(properties: &DeviceProperties) -> Option<u32> {
+    let digits = properties.identity.fingerprint.strip_prefix("ptx_sm")?;
+    digits.parse().ok().filter(|_| cfg!(feature = "cuda"))
+}
+
+/// Before CUDA 12.5, the driver's assembler took a tensor map's strides in other units.
+#[cfg(feature = "cuda")]
+fn assembles_tensor_maps() -> bool {
+    static ASSEMBLES: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        let asked = unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut version) };
+        asked.result().is_ok() && version >= 12_050
+    });
+    *ASSEMBLES
+}
+
+#[cfg(not(feature = "cuda"))]
+fn assembles_tensor_maps() -> bool {
+    false
 }
 
 /// Ada and consumer Blackwell. Elsewhere the assembler makes `mma.sync` on FP8 out of conversions and

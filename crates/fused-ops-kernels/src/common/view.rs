@@ -12,7 +12,7 @@ pub(crate) const VECTOR_BYTES: usize = 16;
 /// `[tokens, heads, width]` on the device, with adjacent columns. A matrix has one head.
 #[derive(Debug, Clone)]
 pub struct TensorView {
-    handle: Handle,
+    pub(crate) handle: Handle,
     pub(crate) dtype: ElemType,
     pub(crate) shape: [usize; 3],
     /// In elements, as are the strides of a token and of a head.
@@ -75,6 +75,13 @@ impl TensorView {
     pub(crate) fn matrix_buffer(&self) -> BufferArg {
         assert!(self.start == 0 && self.shape[1] == 1, "{self:?} is not a matrix");
         whole_buffer(&self.handle, self.dtype.size())
+    }
+
+    /// [`matrix_buffer`](Self::matrix_buffer), as 32-bit words.
+    pub(crate) fn word_buffer(&self) -> BufferArg {
+        self.assert_matrix([self.rows(), self.width()]);
+        assert_eq!(self.start, 0, "{self:?} is not a matrix");
+        whole_buffer(&self.handle, size_of::<u32>())
     }
 
     /// The buffer of an op's result: `output`, or else this matrix, bound first in the launch.
@@ -160,6 +167,15 @@ impl Binder {
     }
 
     pub fn bind<F: Float, N: Size>(&mut self, tensor: &TensorView) -> StridedLaunch<F, N> {
+        self.bind_as(tensor, self.vector)
+    }
+
+    /// In vectors of a width that divides [`vector`](Self::vector).
+    pub fn bind_as<F: Float, N: Size>(
+        &mut self,
+        tensor: &TensorView,
+        vector: usize,
+    ) -> StridedLaunch<F, N> {
         let identity = |handle: &Handle| {
             (handle.memory.descriptor().id, handle.offset_start, handle.offset_end)
         };
@@ -172,7 +188,7 @@ impl Binder {
                 }
             };
         let [start, token_stride, head_stride] =
-            [tensor.start, tensor.strides[0], tensor.strides[1]].map(|len| len / self.vector);
+            [tensor.start, tensor.strides[0], tensor.strides[1]].map(|len| len / vector);
         StridedLaunch::new(buffer, start, token_stride, head_stride)
     }
 }

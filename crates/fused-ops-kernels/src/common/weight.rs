@@ -1,6 +1,7 @@
 //! A logit's unnormalised probability. Special values are made and tested as bits, which no
 //! shader compiler folds away.
 
+use super::math::exp;
 use cubecl::prelude::*;
 
 pub const SIGN_BIT: u32 = 0x8000_0000;
@@ -38,5 +39,5 @@ pub fn weight(value: f32, maximum: f32, inverse_temperature: f32) -> f32 {
 
 #[cube]
 pub fn weight_at(gap: f32, inverse_temperature: f32) -> f32 {
-    (-gap * inverse_temperature).exp()
+    exp(-gap * inverse_temperature)
 }

@@ -3,6 +3,7 @@
 //! converted alike.
 
 use super::{
+    Half,
     extension::ptx::ptx,
     fp8::{decode, is_ieee},
 };
@@ -108,6 +109,29 @@ pub fn floats(word: u32) -> Vector<f32, Const<4>> {
         }
         values
     }
+}
+
+/// The two 16-bit floats of `word`, and then two zeros.
+#[cube]
+pub fn floats_of_halves(word: u32, #[comptime] half: Half) -> Vector<f32, Const<4>> {
+    let mut values = Vector::<f32, Const<4>>::new(0.0f32);
+    #[unroll]
+    for index in 0..2usize {
+        let bits = (word >> (16 * index) as u32) & 0xFFFF;
+        let value = if comptime![half == Half::Bf16] {
+            f32::reinterpret(bits << 16)
+        } else if is_ieee() {
+            f32::cast_from(f16::reinterpret(bits as u16))
+        } else {
+            let magnitude = bits & 0x7FFF;
+            let bias = select(magnitude >= 0x7C00, 224u32 << 23, 112u32 << 23);
+            let subnormal = u32::reinterpret(magnitude as f32 / 16_777_216.0);
+            let unsigned = select(magnitude < 0x400, subnormal, (magnitude << 13) + bias);
+            f32::reinterpret(unsigned | ((bits & 0x8000) << 16))
+        };
+        values.insert(index, value);
+    }
+    values
 }
 
 /// Lowest byte first, and each over [`ordered_gain`], which a caller folds into its own scale.

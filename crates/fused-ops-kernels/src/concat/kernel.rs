@@ -1,4 +1,4 @@
-use crate::common::{grid::*, view::*};
+use crate::common::{dependent_launch::await_earlier_kernels, grid::*, view::*};
 use cubecl::prelude::*;
 
 /// The vectors that a unit copies.
@@ -14,6 +14,7 @@ pub fn concat<F: Float, N: Size>(
     #[comptime] vectors: [usize; 2],
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (of_left, of_both) = (comptime![vectors[0]], comptime![vectors[1]]);
     let first = grid_row() * VECTORS_PER_UNIT * CUBE_DIM as usize + UNIT_POS as usize;
     // Through f32, which is exact, so that both loads are in flight before either store.

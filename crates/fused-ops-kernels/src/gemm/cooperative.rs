@@ -6,6 +6,7 @@
 use super::{epilogue::*, operand::Operand, tiling::Tiling};
 use crate::common::{
     blocks::{BLOCK, CHUNKS},
+    dependent_launch::await_earlier_kernels,
     grid::grid_row,
     widen::*,
 };
@@ -18,6 +19,9 @@ use half::f16;
 pub const SIDE: usize = 16;
 /// The values in a staged row, with padding that avoids bank conflicts.
 const PITCH: usize = BLOCK + 8;
+
+/// Four staged values. FP8 is staged as f16.
+type Quad<H> = Vector<H, Const<4>>;
 
 /// Each plane takes [`SIDE`] outputs, and all the tile's tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,24 +40,26 @@ impl Cooperative {
 }
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
-pub fn cooperative_gemm<O: Float>(
+pub fn cooperative_gemm<O: Float, H: Float>(
     activations: &Operand,
     weights: &Operand,
     epilogue: &mut Epilogue<O>,
     tiling: &Tiling,
     #[comptime] plan: Cooperative,
-    #[define(O)] _dtype: ElemType,
+    #[define(O, H)] _dtypes: [ElemType; 2],
 ) {
+    await_earlier_kernels();
     let (tokens, outputs) = (comptime![plan.tokens], comptime![plan.planes * SIDE]);
     let (units, vectors) = (comptime![plan.planes * plan.lanes], comptime![outputs / VECTOR_SIZE]);
     let vectors_per_unit = comptime![tokens * vectors / units];
     let (origin, unit) = (tiling.origin(grid_row()), UNIT_POS as usize);
     let (plane, output) =
         (unit / comptime![plan.lanes], origin.output + unit % vectors * VECTOR_SIZE);
+    let steps = comptime![BLOCK / weights.format.size() / SIDE];
     let bias = epilogue.bias(output);
 
-    let mut staged_tokens = staging(tokens);
-    let mut staged_weights = staging(outputs);
+    let mut staged_tokens = staging::<H>(tokens);
+    let mut staged_weights = staging::<H>(outputs);
     let mut products = Shared::<[Float4]>::new_aligned_slice(comptime![tokens * vectors], 32usize);
     let mut sums = Array::<Float4>::new(vectors_per_unit);
     #[unroll]
@@ -61,10 +67,10 @@ pub fn cooperative_gemm<O: Float>(
         sums[step] = Float4::new(0.0f32);
     }
     for block in 0..tiling.blocks {
-        stage(&mut staged_tokens, activations, block, origin.token, tokens, units);
-        stage(&mut staged_weights, weights, block, origin.output, outputs, units);
+        stage::<H>(&mut staged_tokens, activations, block, origin.token, tokens, units);
+        stage::<H>(&mut staged_weights, weights, block, origin.output, outputs, units);
         sync_cube();
-        multiply(&staged_tokens, &staged_weights, &mut products, plane, plan);
+        multiply::<H>(&staged_tokens, &staged_weights, &mut products, plane, steps, plan);
         sync_cube();
         let weight_scale = weights.output_scale(block, output);
         #[unroll]
@@ -77,18 +83,18 @@ pub fn cooperative_gemm<O: Float>(
     }
     #[unroll]
     for step in 0..vectors_per_unit {
-        epilogue.store(origin.token + (unit + step * units) / vectors, output, sums[step], bias);
+        epilogue.store(origin.token + (unit + step * units) / vectors, output, sums[step] + bias);
     }
 }
 
 #[cube]
-fn staging(#[comptime] rows: usize) -> Shared<[Halves]> {
-    Shared::<[Halves]>::new_aligned_slice(comptime![rows * PITCH / 4], 32usize)
+fn staging<H: Float>(#[comptime] rows: usize) -> Shared<[Quad<H>]> {
+    Shared::<[Quad<H>]>::new_aligned_slice(comptime![rows * PITCH / 4], 32usize)
 }
 
 #[cube]
-fn stage(
-    staged: &mut Shared<[Halves]>,
+fn stage<H: Float>(
+    staged: &mut Shared<[Quad<H>]>,
     operand: &Operand,
     block: usize,
     first: usize,
@@ -102,8 +108,16 @@ fn stage(
         if row < rows {
             let words = operand.chunk(block, first + row, chunk);
             #[unroll]
-            for word in 0..4usize {
-                staged[row * (PITCH / 4) + word * CHUNKS + chunk] = halves(words.extract(word));
+            for quad in 0..comptime![operand.format.per_word()] {
+                let values = if comptime![operand.format.is_scaled()] {
+                    Quad::<H>::cast_from(halves(words.extract(quad)))
+                } else {
+                    let mut pairs = Pairs::empty();
+                    pairs.insert(0usize, words.extract(comptime![2 * quad]));
+                    pairs.insert(1usize, words.extract(comptime![2 * quad + 1]));
+                    Quad::<H>::reinterpret(pairs)
+                };
+                staged[row * (PITCH / 4) + quad * CHUNKS + chunk] = values;
             }
         }
     }
@@ -111,11 +125,12 @@ fn stage(
 
 /// Writes the plane's columns of the `[tokens, outputs]` products of one block.
 #[cube]
-fn multiply(
-    tokens: &Shared<[Halves]>,
-    weights: &Shared<[Halves]>,
+fn multiply<H: Float>(
+    tokens: &Shared<[Quad<H>]>,
+    weights: &Shared<[Quad<H>]>,
     products: &mut Shared<[Float4]>,
     plane: usize,
+    #[comptime] steps: usize,
     #[comptime] plan: Cooperative,
 ) {
     let (fragments, outputs) = (comptime![plan.tokens / SIDE], comptime![plan.planes * SIDE]);
@@ -126,11 +141,11 @@ fn multiply(
         totals.push(Matrix::<f32>::from_value(ident, SIDE, SIDE, SIDE, layout, 0.0f32));
     }
     #[unroll]
-    for step in 0..BLOCK / SIDE {
-        let right = fragment(weights, plane, step, MatrixIdent::B, MatrixLayout::ColMajor);
+    for step in 0..steps {
+        let right = fragment::<H>(weights, plane, step, MatrixIdent::B, MatrixLayout::ColMajor);
         #[unroll]
         for index in 0..fragments {
-            let left = fragment(tokens, index, step, MatrixIdent::A, MatrixLayout::RowMajor);
+            let left = fragment::<H>(tokens, index, step, MatrixIdent::A, MatrixLayout::RowMajor);
             cmma::execute(&left, &right, totals.index(index), totals.index(index));
         }
     }
@@ -143,15 +158,15 @@ fn multiply(
 }
 
 #[cube]
-fn fragment(
-    staged: &Shared<[Halves]>,
+fn fragment<H: Float>(
+    staged: &Shared<[Quad<H>]>,
     index: usize,
     step: usize,
     #[comptime] ident: MatrixIdent,
     #[comptime] layout: MatrixLayout,
-) -> Matrix<f16> {
+) -> Matrix<H> {
     // SAFETY: the next line loads it.
-    let mut fragment = unsafe { Matrix::<f16>::uninitialized(ident, SIDE, SIDE, SIDE, layout) };
+    let mut fragment = unsafe { Matrix::<H>::uninitialized(ident, SIDE, SIDE, SIDE, layout) };
     cmma::load(&mut fragment, &staged[(index * PITCH + step) * (SIDE / 4)..], PITCH as u32);
     fragment
 }

@@ -2,31 +2,44 @@
 //! nanoseconds, fitted to sweeps of every plan on an H200. No AMD card has been measured, so there
 //! it only keeps plans in a sensible order until warm-up times them.
 
-use super::{GemmPlan, plan::Kernel};
-use crate::common::{Hardware, blocks::BLOCK};
+use super::{Format, GemmPlan, plan::Kernel};
+use crate::common::{Hardware, Mma, blocks::BLOCK};
 
 /// Each processor's memory bandwidth, in bytes a nanosecond.
 const PROCESSOR_BYTES: usize = 32;
 
-pub fn estimate(plan: GemmPlan, hardware: &Hardware, [tokens, outputs, inputs]: [usize; 3]) -> u64 {
+/// Whether the device has a faster one for the same operands.
+pub fn is_fallback(mma: Mma, hardware: &Hardware) -> bool {
+    !matches!(mma, Mma::Halves(..)) && Some(mma) != hardware.tensor_cores.mma
+}
+
+pub fn estimate(
+    plan: GemmPlan,
+    hardware: &Hardware,
+    ([tokens, outputs, inputs], format): ([usize; 3], Format),
+) -> u64 {
     let ([tall, wide], span) = (plan.tile(), plan.span());
     let cluster: usize = plan.cluster().iter().product();
     // The time of the launch; of a tile's block when compute-bound; and of one when latency-bound.
     let (launch, busy, waiting) = match plan.0 {
-        Kernel::Hopper(_) => {
-            (3600 + 800 * cluster, 60 + (tall + wide) * 11 / 20 + tall * wide / 100, 0)
+        Kernel::Hopper(plan) => {
+            let (rows, scaling) = (plan.groups() * 64, if format.is_scaled() { 60 } else { 0 });
+            (3600 + 800 * cluster, scaling + (rows + wide) * 11 / 20 + rows * wide / 100, 0)
         }
         Kernel::Decode(plan) => (2500, 35 + 36 * plan.groups, 750 / plan.planes),
         Kernel::Tiles(_) => (2500, 90 + tall * wide / 10, (18 * tall).max(1250)),
         Kernel::Cooperative(_) => (2500, 100 + tall * wide / 3, 2900),
         Kernel::Plain(plan) => (2500, wide * (50 + 13 * tall) / 10, 1600 * tall / plan.k_splits),
     };
-    let is_fallback = plan.mma().is_some_and(|mma| Some(mma) != hardware.tensor_cores.mma);
-    let busy = if is_fallback { busy * 23 / 20 } else { busy };
+    let busy = if plan.mma().is_some_and(|mma| is_fallback(mma, hardware)) {
+        busy * 23 / 20
+    } else {
+        busy
+    };
 
     let processors = hardware.processors as usize;
     let cubes = tokens.div_ceil(span[0]) as u64 * (outputs.div_ceil(span[1]) * cluster) as u64;
-    let blocks = inputs.div_ceil(BLOCK).max(1) as u64;
+    let blocks = (inputs * format.size()).div_ceil(BLOCK).max(1) as u64;
     let bounds = [
         cubes.div_ceil(processors as u64) * blocks * busy as u64,
         blocks * waiting as u64,

@@ -3,7 +3,10 @@
 //! even a narrow layer has enough loads in flight.
 
 use super::{epilogue::*, operand::Operand, plane_tile::*, tiling::Tiling};
-use crate::common::{grid::grid_row, mma::Mma};
+use crate::common::{
+    blocks::SCALE_ROWS, dependent_launch::await_earlier_kernels,
+    extension::attribute::limit_registers, grid::grid_row, mma::Mma,
+};
 use cubecl::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +31,13 @@ pub fn decode_gemm<O: Float>(
     let (lanes, slices) = (comptime![mma.lanes()], comptime![slices(mma)]);
     let size!(C) = comptime![mma.lane_rows()];
     let (origin, plane) = (tiling.origin(grid_row()), UNIT_POS as usize / lanes);
+    if grid_row() < tiling.first_wave && origin.token == 0 {
+        weights.prefetch(origin.output, SCALE_ROWS, tiling.blocks);
+    }
+    if comptime![groups <= 2 && weights.format.is_scaled()] {
+        limit_registers(128usize);
+    }
+    await_earlier_kernels();
     let bias = epilogue.bias(origin.output + lane_output(plane, mma));
 
     let mut sums = Sums::zeros(groups, mma);
@@ -83,6 +93,6 @@ pub fn decode_gemm<O: Float>(
             total += partials[(index * planes + other) * lanes + UNIT_POS as usize % lanes];
         }
         let token = origin.token + lane_token(index, mma);
-        epilogue.store(token, origin.output + lane_output(plane, mma), total, bias);
+        epilogue.store(token, origin.output + lane_output(plane, mma), total + bias);
     }
 }

@@ -1,6 +1,10 @@
 //! The bias, the one rounding and the store, which every plan shares.
 
-use crate::common::cast::narrow;
+use crate::common::{
+    assembly::output_address,
+    cast::{narrow, to_f32},
+    variant::Variant,
+};
 use cubecl::prelude::*;
 
 /// The outputs in a [`Float4`].
@@ -8,15 +12,24 @@ pub const VECTOR_SIZE: usize = 4;
 /// Adjacent outputs of one token.
 pub type Float4 = Vector<f32, Const<4>>;
 
-/// Rows of the output are padded to whole vectors, and so is the bias.
+#[derive(CubeLaunch, CubeType)]
+#[allow(dead_code, reason = "the host builds its twin, `BiasArgs`")]
+pub enum Bias<O: Float> {
+    Singles(Box<[f32]>),
+    LikeOutput(Box<[Vector<O, Const<1>>]>),
+}
+
+/// Rows of the output are padded to whole vectors.
 #[derive(CubeLaunch, CubeType)]
 pub struct Epilogue<O: Float> {
     output: Box<[Vector<O, Const<4>>]>,
-    bias: Box<[Float4]>,
+    bias: Bias<O>,
     /// 0 without a bias.
-    bias_vectors: usize,
-    tokens: usize,
-    vectors: usize,
+    pub biases: usize,
+    pub tokens: usize,
+    pub vectors: usize,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 #[cube]
@@ -24,18 +37,37 @@ impl<O: Float> Epilogue<O> {
     /// Separate from [`store`](Self::store), so that a kernel can start this load before its main
     /// loop.
     pub fn bias(&self, output: usize) -> Float4 {
-        let mut bias = Float4::new(0.0f32);
-        if output / VECTOR_SIZE < self.bias_vectors {
-            bias = self.bias[output / VECTOR_SIZE];
+        let mut bias = Float4::empty();
+        #[unroll]
+        for index in 0..VECTOR_SIZE {
+            bias.insert(index, self.bias_at(output + index));
+        }
+        bias
+    }
+
+    pub fn bias_at(&self, output: usize) -> f32 {
+        let mut bias = 0.0f32;
+        if output < self.biases {
+            #[comptime]
+            match &self.bias {
+                Bias::Singles(values) => bias = values[output],
+                Bias::LikeOutput(values) => {
+                    bias = to_f32::<O, Const<1>>(values[output]).extract(0usize);
+                }
+            }
         }
         bias
     }
 
     /// Does nothing past the edge of the output.
-    pub fn store(&mut self, token: usize, output: usize, sums: Float4, bias: Float4) {
+    pub fn store(&mut self, token: usize, output: usize, sums: Float4) {
         if token < self.tokens && output / VECTOR_SIZE < self.vectors {
-            let index = token * self.vectors + output / VECTOR_SIZE;
-            self.output[index] = narrow::<O, Const<4>>(sums + bias);
+            self.output[token * self.vectors + output / VECTOR_SIZE] = narrow::<O, Const<4>>(sums);
         }
+    }
+
+    /// Of the output, for a kernel that stores by PTX.
+    pub fn address(&self) -> u64 {
+        output_address(&self.output)
     }
 }

@@ -1,33 +1,88 @@
 use super::{
-    GemmPlan,
+    Format, GemmPlan,
     cooperative::cooperative_gemm,
     decode::decode_gemm,
-    epilogue::{EpilogueLaunch, VECTOR_SIZE},
+    epilogue::{BiasArgs, EpilogueLaunch, VECTOR_SIZE},
     hopper::hopper_gemm,
-    operand::Operand,
+    operand::{Operand, OperandLaunch},
     plain::plain_gemm,
     plan::Kernel,
     tiles::tiles_gemm,
     tiling::Tiling,
 };
 use crate::common::{
-    Hardware, Refusal, blocks::Blocks, dry_run::launch_or_collect, grid::row_grid,
+    Hardware, Refusal, TensorView,
+    blocks::{BLOCK, Blocks, CHUNK},
+    dry_run::launch_or_collect,
+    grid::row_grid,
+    variant::Variant,
     view::whole_buffer,
 };
-use cubecl::{prelude::*, server::Handle};
+use cubecl::{ir::FloatKind, prelude::*, server::Handle};
+
+/// The activations, with a row for each token, and the weights, with a row for each output.
+#[derive(Clone, Copy)]
+pub enum Operands<'a> {
+    /// FP8, whose bias is in f32.
+    Scaled([&'a Blocks; 2]),
+    /// Matrices in the output's dtype, as the bias is. Each is [`is_aligned`](Self::is_aligned).
+    Plain([&'a TensorView; 2]),
+}
 
 /// The buffers of a GEMM.
 pub struct Gemm<'a> {
-    /// A row for each token.
-    pub activations: &'a Blocks,
-    /// A row for each output.
-    pub weights: &'a Blocks,
-    /// One row of [`Gemm::pitch`] values, in f32.
+    /// What is multiplied.
+    pub operands: Operands<'a>,
+    /// A value for each output.
     pub bias: Option<&'a Handle>,
     /// A row of [`Gemm::pitch`] values for each token.
     pub output: &'a Handle,
     /// Of the output.
     pub dtype: ElemType,
+}
+
+impl Operands<'_> {
+    /// The bytes that a plain row must be a multiple of.
+    pub const ALIGNMENT: usize = CHUNK;
+
+    /// Whether each row is a whole number of those, starts at a multiple, and is clear of the next.
+    pub fn is_aligned(matrix: &TensorView) -> bool {
+        let values = Self::ALIGNMENT / matrix.dtype.size();
+        matrix.width().is_multiple_of(values)
+            && matrix.fits_vector(values)
+            && (matrix.rows() == 1 || matrix.row_stride() >= matrix.width())
+    }
+
+    fn format(self) -> Format {
+        match self {
+            Self::Scaled(_) => Format::Fp8,
+            Self::Plain([matrix, _]) => Format::of(matrix.dtype),
+        }
+    }
+
+    /// The rows of each, the blocks of a row, and the most elements in a buffer.
+    fn extent(self) -> ([usize; 2], usize, usize) {
+        match self {
+            Self::Scaled(both) => {
+                let [left, right] = both.map(|blocks| blocks.layout);
+                assert_eq!(left.blocks, right.blocks, "the operands of a GEMM do not agree");
+                ([left.rows, right.rows], left.blocks, left.codes().max(right.codes()))
+            }
+            Self::Plain(both @ [left, right]) => {
+                right.assert_like(left.dtype, [right.rows(), 1, left.width()]);
+                assert!(both.into_iter().all(Self::is_aligned), "an operand is not aligned");
+                let blocks = (left.width() * left.dtype.size()).div_ceil(BLOCK);
+                (both.map(TensorView::rows), blocks, left.elements().max(right.elements()))
+            }
+        }
+    }
+
+    fn arg(self, side: usize) -> OperandLaunch {
+        match self {
+            Self::Scaled(both) => Operand::scaled(both[side]),
+            Self::Plain(both) => Operand::plain(both[side]),
+        }
+    }
 }
 
 impl Gemm<'_> {
@@ -41,63 +96,85 @@ impl Gemm<'_> {
     /// # Panics
     /// If the buffers do not agree. Unchecked launches rely on this.
     pub fn launch(&self, client: &Client, plan: GemmPlan) -> Result<(), Refusal> {
-        let hardware = Hardware::of(client);
-        let (left, right) = (self.activations.layout, self.weights.layout);
-        let (tokens, pitch) = (left.rows, Self::pitch(right.rows));
+        let (hardware, format) = (Hardware::of(client), self.operands.format());
+        let (shape @ [tokens, outputs], blocks, reach) = self.operands.extent();
+        let pitch = Self::pitch(outputs);
         let holds = |buffer: &Handle, bytes: usize| bytes as u64 <= buffer.size_in_used();
         assert!(
-            left.blocks == right.blocks
-                && holds(self.output, tokens * pitch * self.dtype.size())
-                && self.bias.is_none_or(|bias| holds(bias, pitch * size_of::<f32>())),
+            holds(self.output, tokens * pitch * self.dtype.size())
+                && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
+                && (format.is_scaled() || format == Format::of(self.dtype)),
             "the buffers of a GEMM do not agree"
         );
 
-        let addresses = hardware.addresses(left.codes().max(right.codes()).max(tokens * pitch))?;
-        let (tiling, count) = Tiling::arg([tokens, right.rows], plan.span(), left.blocks);
+        let addresses = hardware.addresses(reach.max(tokens * pitch))?;
+        let (tiling, count) = Tiling::arg(shape, plan.span(), blocks, hardware.processors as usize);
         macro_rules! launch {
-            ($kernel:ident, $grid:expr, $settings:expr) => {
-                // SAFETY: `Blocks` vouch for their buffers, and the assertion for the rest. Operands
-                // clamp their rows, copies stop at the edge, and the epilogue tests each store.
+            ($kernel:ident, $grid:expr, $($settings:expr),*) => {
+                // SAFETY: `Blocks` and `TensorView` vouch for their buffers, and the assertions for the
+                // rest. Operands clamp their rows, copies stop at the edge, and the epilogue tests each
+                // store.
                 unsafe {
                     launch_or_collect!($kernel(
                         client,
                         $grid,
                         CubeDim::new_1d(plan.units() as u32),
                         addresses,
-                        Operand::arg(self.activations),
-                        Operand::arg(self.weights),
-                        self.epilogue(),
+                        self.operands.arg(0),
+                        self.operands.arg(1),
+                        self.epilogue(shape),
                         tiling,
-                        $settings,
-                        self.dtype,
+                        $($settings,)*
                     ))
                 }
             };
         }
+        let (grid, dtype) = (row_grid(count, 1), self.dtype);
         match plan.0 {
-            Kernel::Hopper(settings) => {
+            Kernel::Hopper(mut settings) => {
                 let cubes = settings.cluster_cubes();
                 let persistent = count.min(hardware.processors as usize / cubes).max(1) * cubes;
-                launch!(hopper_gemm, CubeCount::new_1d(persistent as u32), settings)
+                if dtype.size() != 2 || !(pitch * dtype.size()).is_multiple_of(CHUNK) {
+                    settings.staged = 0;
+                }
+                let maps = match settings.map_bytes() {
+                    0 => self.unread(),
+                    bytes => client.empty(persistent * bytes),
+                };
+                let (grid, maps) = (CubeCount::new_1d(persistent as u32), whole_buffer(&maps, 4));
+                launch!(hopper_gemm, grid, maps, settings, dtype)
             }
-            Kernel::Decode(settings) => launch!(decode_gemm, row_grid(count, 1), settings),
-            Kernel::Tiles(settings) => launch!(tiles_gemm, row_grid(count, 1), settings),
+            Kernel::Decode(settings) => launch!(decode_gemm, grid, settings, dtype),
+            Kernel::Tiles(settings) => launch!(tiles_gemm, grid, settings, dtype),
             Kernel::Cooperative(settings) => {
-                launch!(cooperative_gemm, row_grid(count, 1), settings)
+                let staged =
+                    if format.is_scaled() { ElemType::Float(FloatKind::F16) } else { dtype };
+                launch!(cooperative_gemm, grid, settings, [dtype, staged])
             }
-            Kernel::Plain(settings) => launch!(plain_gemm, row_grid(count, 1), settings),
+            Kernel::Plain(settings) => launch!(plain_gemm, grid, settings, dtype),
         }
         Ok(())
     }
 
-    fn epilogue<O: Float>(&self) -> EpilogueLaunch<O> {
-        let vectors = self.weights.layout.rows.div_ceil(VECTOR_SIZE);
-        let (bias, bias_vectors) = match self.bias {
-            Some(bias) => (whole_buffer(bias, size_of::<f32>()), vectors),
-            // Any buffer that is only read will do, and one kernel then serves both.
-            None => (self.weights.buffers().1, 0),
-        };
-        let output = whole_buffer(self.output, self.dtype.size());
-        EpilogueLaunch::new(output, bias, bias_vectors, self.activations.layout.rows, vectors)
+    fn bias_size(&self) -> usize {
+        if self.operands.format().is_scaled() { size_of::<f32>() } else { self.dtype.size() }
+    }
+
+    /// For an argument that a kernel has no use for. Any buffer that is not written will do.
+    fn unread(&self) -> Handle {
+        match self.operands {
+            Operands::Scaled([_, weights]) => weights.scales.clone(),
+            Operands::Plain([_, weights]) => weights.handle.clone(),
+        }
+    }
+
+    fn epilogue<O: Float>(&self, [tokens, outputs]: [usize; 2]) -> EpilogueLaunch<O> {
+        let values = whole_buffer(self.bias.unwrap_or(&self.unread()), self.bias_size());
+        let is_scaled = self.operands.format().is_scaled();
+        let bias = if is_scaled { BiasArgs::Singles(values) } else { BiasArgs::LikeOutput(values) };
+        let biases = if self.bias.is_some() { outputs } else { 0 };
+        let (output, vectors) =
+            (whole_buffer(self.output, self.dtype.size()), outputs.div_ceil(VECTOR_SIZE));
+        EpilogueLaunch::new(output, bias, biases, tokens, vectors, Variant::of([is_scaled]))
     }
 }

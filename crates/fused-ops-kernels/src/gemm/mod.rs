@@ -1,15 +1,16 @@
-//! `activations × weightsᵀ + bias`, from FP8 with blockwise scales.
+//! `activations × weightsᵀ + bias`, from FP8 with blockwise scales, or from plain floats.
 //!
-//! Every kernel sums a block of 128 columns on its own, scales it, and adds it to f32 accumulators,
-//! which one shared epilogue stores. They differ in the instruction that multiplies:
+//! A block is 128 bytes of a row. Every kernel sums one of FP8 on its own, scales it, and adds it to f32
+//! accumulators, which one shared epilogue stores. They differ in the instruction that multiplies:
 //!
 //! | Kernel | Multiplies with |
 //! |---|---|
-//! | `hopper` | `wgmma`, on FP8 itself |
+//! | `hopper` | `wgmma`, from shared memory |
 //! | `decode`, `tiles` | The chip's [`Mma`](crate::common::Mma), on fragments in registers |
-//! | `cooperative` | WMMA, on opaque 16×16×16 fragments of f16 |
+//! | `cooperative` | WMMA, on opaque 16×16×16 fragments |
 //! | `plain` | f32 multiply-adds |
 
+mod catalog;
 mod cooperative;
 mod cost_model;
 mod decode;
@@ -23,5 +24,6 @@ mod plane_tile;
 mod tiles;
 mod tiling;
 
-pub use launch::Gemm;
+pub use launch::{Gemm, Operands};
+pub use operand::Format;
 pub use plan::{GemmPlan, MAX_INPUTS, MAX_ROWS};

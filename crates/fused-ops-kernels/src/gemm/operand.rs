@@ -1,10 +1,52 @@
-//! An FP8 matrix, as a GEMM reads it.
+//! A matrix as a GEMM reads it: in blocks of 128 bytes a row.
 
-use crate::common::blocks::{Blocks, SCALE_ROWS, chunk_index};
+use crate::common::{
+    Half, TensorView,
+    assembly::{global_address, has_ptx},
+    blocks::{Blocks, CHUNK, CHUNKS, SCALE_ROWS, chunk_index},
+    dependent_launch::prefetch,
+    widen::{floats, floats_of_halves},
+};
 use cubecl::prelude::*;
 
-/// Sixteen codes.
+/// Sixteen bytes of a row.
 pub type Chunk = Vector<u32, Const<4>>;
+
+/// What both operands of a GEMM hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// Codes with scales, in [`Blocks`].
+    Fp8,
+    /// Plain rows, as is the next.
+    Halves(Half),
+    /// f32.
+    Singles,
+}
+
+impl Format {
+    /// Of plain rows.
+    pub fn of(dtype: ElemType) -> Self {
+        Half::of(dtype).map_or(Self::Singles, Self::Halves)
+    }
+
+    /// The bytes of a value.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Fp8 => 1,
+            Self::Halves(_) => 2,
+            Self::Singles => 4,
+        }
+    }
+
+    pub(super) fn is_scaled(self) -> bool {
+        self == Self::Fp8
+    }
+
+    /// The values in a word.
+    pub(super) fn per_word(self) -> usize {
+        size_of::<u32>() / self.size()
+    }
+}
 
 /// Rows past the last repeat it, so a tile may overhang.
 #[derive(CubeLaunch, CubeType)]
@@ -12,27 +54,94 @@ pub struct Operand {
     pub codes: Box<[Chunk]>,
     pub scales: Box<[f32]>,
     pub rows: usize,
-    pub scale_pitch: usize,
+    /// From one block's scales to the next's, or from one plain row to the next in chunks.
+    pub pitch: usize,
+    /// In a plain row.
+    pub chunks: usize,
+    #[cube(comptime)]
+    pub format: Format,
+    /// Whether a plain row ends within a block.
+    #[cube(comptime)]
+    is_ragged: bool,
 }
 
 impl Operand {
-    pub fn arg(blocks: &Blocks) -> OperandLaunch {
-        let (codes, scales) = blocks.buffers();
-        OperandLaunch::new(codes, scales, blocks.layout.rows, blocks.layout.scale_pitch())
+    pub fn scaled(blocks: &Blocks) -> OperandLaunch {
+        let ((codes, scales), layout) = (blocks.buffers(), blocks.layout);
+        OperandLaunch::new(codes, scales, layout.rows, layout.scale_pitch(), 0, Format::Fp8, false)
+    }
+
+    /// The rows are whole aligned chunks. Its scales are never read.
+    pub fn plain(matrix: &TensorView) -> OperandLaunch {
+        let format = Format::of(matrix.dtype);
+        let [pitch, chunks] =
+            [matrix.row_stride(), matrix.width()].map(|len| len * format.size() / CHUNK);
+        let (words, is_ragged) = (|| matrix.word_buffer(), !chunks.is_multiple_of(CHUNKS));
+        OperandLaunch::new(words(), words(), matrix.rows(), pitch, chunks, format, is_ragged)
     }
 }
 
 #[cube]
 impl Operand {
     pub fn chunk(&self, block: usize, row: usize, chunk: usize) -> Chunk {
-        self.codes[chunk_index(self.rows, block, min(row, self.rows - 1), chunk)]
+        let (row, column) = (min(row, self.rows - 1), block * CHUNKS + chunk);
+        if comptime![self.format.is_scaled()] {
+            self.codes[chunk_index(self.rows, block, row, chunk)]
+        } else if comptime![self.is_ragged] {
+            let loaded = self.codes[row * self.pitch + min(column, self.chunks - 1)];
+            select(column < self.chunks, loaded, Chunk::new(0u32))
+        } else {
+            self.codes[row * self.pitch + column]
+        }
+    }
+
+    /// The first [`Format::per_word`] elements are the values of `word`.
+    pub fn values(&self, word: u32) -> Vector<f32, Const<4>> {
+        match comptime![self.format] {
+            Format::Fp8 => floats(word),
+            Format::Halves(half) => floats_of_halves(word, half),
+            Format::Singles => Vector::new(f32::reinterpret(word)),
+        }
     }
 
     pub fn token_scale(&self, block: usize, token: usize) -> f32 {
-        self.scales[block * self.scale_pitch + min(token, self.rows - 1)]
+        self.scale(block, min(token, self.rows - 1))
     }
 
     pub fn output_scale(&self, block: usize, output: usize) -> f32 {
-        self.scales[block * self.scale_pitch + min(output, self.rows - 1) / SCALE_ROWS]
+        self.scale(block, min(output, self.rows - 1) / SCALE_ROWS)
     }
+
+    fn scale(&self, block: usize, index: usize) -> f32 {
+        if comptime![self.format.is_scaled()] {
+            self.scales[block * self.pitch + index]
+        } else {
+            1.0f32.runtime()
+        }
+    }
+
+    /// Asks for the start of `rows` rows from `first` on, which keeps memory busy while an earlier
+    /// kernel ends. The cube's units share the work.
+    pub fn prefetch(&self, first: usize, #[comptime] rows: usize, blocks: usize) {
+        if has_ptx(90u32) {
+            let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
+            let held = min(self.rows - min(first, self.rows), rows.runtime());
+            let ahead =
+                min(blocks, comptime![prefetched_bytes() / (rows * CHUNKS * CHUNK)].runtime());
+            if comptime![self.format.is_scaled()] {
+                if unit < ahead && held > 0 {
+                    let start =
+                        (unit * self.rows + first) as u64 * comptime![(CHUNKS * CHUNK) as u64];
+                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
+                }
+            } else if unit < held && ahead > 0 {
+                let start = ((first + unit) * self.pitch) as u64 * CHUNK as u64;
+                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+            }
+        }
+    }
+}
+
+fn prefetched_bytes() -> usize {
+    std::env::var("AHEAD").map_or(96, |kib| kib.parse().unwrap()) << 10
 }

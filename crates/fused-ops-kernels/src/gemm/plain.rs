@@ -1,7 +1,7 @@
 //! The GEMM for a device with no tensor cores, and for a few tokens on any.
 
 use super::{epilogue::*, operand::Operand, tiling::Tiling};
-use crate::common::{blocks::CHUNKS, grid::grid_row, widen::floats};
+use crate::common::{blocks::CHUNKS, dependent_launch::await_earlier_kernels, grid::grid_row};
 use cubecl::prelude::*;
 
 /// Split-K within a cube: a unit sums one chunk in every `k_splits`, for one vector of outputs and
@@ -22,9 +22,11 @@ pub fn plain_gemm<O: Float>(
     #[comptime] plan: Plain,
     #[define(O)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (tokens, k_splits) = (comptime![plan.tokens], comptime![plan.k_splits]);
     let (origin, unit) = (tiling.origin(grid_row()), UNIT_POS as usize);
     let (k_split, output) = (unit % k_splits, origin.output + unit / k_splits * VECTOR_SIZE);
+    let per_word = comptime![weights.format.per_word()];
     let bias = epilogue.bias(output);
 
     let mut sums = Array::<Float4>::new(tokens);
@@ -34,17 +36,17 @@ pub fn plain_gemm<O: Float>(
     }
     for step in range_stepped(k_split, tiling.blocks * CHUNKS, k_splits.runtime()) {
         let (block, chunk) = (step / CHUNKS, step % CHUNKS);
-        // For each of the chunk's 16 columns, the weights of the unit's outputs.
-        let mut columns = Array::<f32>::new(16 * VECTOR_SIZE);
+        // For each of the chunk's columns, the weights of the unit's outputs.
+        let mut columns = Array::<f32>::new(comptime![4 * per_word * VECTOR_SIZE]);
         #[unroll]
         for row in 0..VECTOR_SIZE {
             let words = weights.chunk(block, output + row, chunk);
             #[unroll]
             for word in 0..4usize {
-                let values = floats(words.extract(word));
+                let values = weights.values(words.extract(word));
                 #[unroll]
-                for byte in 0..4usize {
-                    columns[(word * 4 + byte) * VECTOR_SIZE + row] = values.extract(byte);
+                for place in 0..per_word {
+                    columns[(word * per_word + place) * VECTOR_SIZE + row] = values.extract(place);
                 }
             }
         }
@@ -55,15 +57,15 @@ pub fn plain_gemm<O: Float>(
             let mut products = Float4::new(0.0f32);
             #[unroll]
             for word in 0..4usize {
-                let values = floats(words.extract(word));
+                let values = activations.values(words.extract(word));
                 #[unroll]
-                for byte in 0..4usize {
+                for place in 0..per_word {
                     let mut column = Float4::empty();
                     #[unroll]
                     for row in 0..VECTOR_SIZE {
-                        column.insert(row, columns[(word * 4 + byte) * VECTOR_SIZE + row]);
+                        column.insert(row, columns[(word * per_word + place) * VECTOR_SIZE + row]);
                     }
-                    products += column * Float4::new(values.extract(byte));
+                    products += column * Float4::new(values.extract(place));
                 }
             }
             let scale = weight_scale * activations.token_scale(block, origin.token + token);
@@ -82,6 +84,6 @@ pub fn plain_gemm<O: Float>(
         for other in 0..k_splits {
             total += partials[(unit - k_split + other) * tokens + token];
         }
-        epilogue.store(origin.token + token, output, total, bias);
+        epilogue.store(origin.token + token, output, total + bias);
     }
 }

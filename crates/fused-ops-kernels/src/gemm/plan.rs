@@ -1,13 +1,14 @@
 use super::{
+    Format, catalog,
     cooperative::{Cooperative, SIDE},
-    cost_model::estimate,
+    cost_model::{estimate, is_fallback},
     decode::Decode,
     epilogue::VECTOR_SIZE,
-    hopper::Hopper,
+    hopper::{Feed, Hopper},
     plain::Plain,
     tiles::Tiles,
 };
-use crate::common::{Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::SCALE_ROWS};
+use crate::common::{Half, Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::SCALE_ROWS};
 use std::fmt;
 
 /// The most tokens, and the most outputs.
@@ -17,7 +18,8 @@ pub const MAX_INPUTS: usize = 1 << 20;
 
 const MOST_TIMED: usize = 5;
 
-/// How a GEMM is laid over the device. Any plan that a device can run serves any shape.
+/// How a GEMM is laid over the device. Any plan that a device can run on a [`Format`] serves
+/// any shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmPlan(pub(super) Kernel);
 
@@ -31,26 +33,26 @@ pub(super) enum Kernel {
 }
 
 impl KernelPlan for GemmPlan {
-    /// Tokens, outputs and inputs.
-    type Shape = [usize; 3];
+    /// Tokens, outputs and inputs, and what the operands hold.
+    type Shape = ([usize; 3], Format);
 
     fn kernel_version(hardware: &Hardware) -> u32 {
         let TensorCores { fp8, mma, .. } = hardware.tensor_cores;
         if fp8 || mma.is_some_and(|mma| !mma.is_nvidia()) { 2 } else { 1 }
     }
 
-    fn legal(hardware: &Hardware, shape: [usize; 3]) -> Vec<Self> {
-        let mut plans: Vec<Self> = Self::all(hardware).collect();
+    fn legal(hardware: &Hardware, shape: Self::Shape) -> Vec<Self> {
+        let mut plans: Vec<Self> = Self::all(hardware, shape.1).collect();
         plans.sort_by_cached_key(|plan| estimate(*plan, hardware, shape));
         plans
     }
 
-    fn promising(hardware: &Hardware, shape: [usize; 3], _: &[Self]) -> Vec<Self> {
+    fn promising(hardware: &Hardware, shape: Self::Shape, _: &[Self]) -> Vec<Self> {
         let mut plans = Self::legal(hardware, shape);
         let slowest = estimate(plans[0], hardware, shape) * 3 / 2;
         plans.retain(|plan| {
             estimate(*plan, hardware, shape) <= slowest
-                && plan.mma().is_none_or(|mma| Some(mma) == hardware.tensor_cores.mma)
+                && plan.mma().is_none_or(|mma| !is_fallback(mma, hardware))
         });
         plans.truncate(MOST_TIMED);
         plans
@@ -58,22 +60,26 @@ impl KernelPlan for GemmPlan {
 
     fn best(
         hardware: &Hardware,
-        shape: [usize; 3],
+        shape: Self::Shape,
         cube_dim: Option<u32>,
     ) -> Result<Self, Refusal> {
-        Self::all(hardware)
+        Self::all(hardware, shape.1)
             .filter(|plan| cube_dim.is_none_or(|units| plan.units() == units as usize))
             .min_by_key(|plan| estimate(*plan, hardware, shape))
             .ok_or_else(|| {
-                let mut known: Vec<usize> = Self::all(hardware).map(Self::units).collect();
+                let mut known: Vec<usize> = Self::all(hardware, shape.1).map(Self::units).collect();
                 known.sort_unstable();
                 known.dedup();
                 Refusal::UnplannedCubeDim { found: cube_dim.unwrap_or(0), known }
             })
     }
 
-    fn validated(self, hardware: &Hardware, _: [usize; 3]) -> Result<Self, Refusal> {
-        if self.fits(hardware) { Ok(self) } else { Err(Refusal::ForeignPlan(self.to_string())) }
+    fn validated(self, hardware: &Hardware, shape: Self::Shape) -> Result<Self, Refusal> {
+        if self.fits(hardware, shape.1) {
+            Ok(self)
+        } else {
+            Err(Refusal::ForeignPlan(self.to_string()))
+        }
     }
 }
 
@@ -91,7 +97,7 @@ impl GemmPlan {
     /// The tokens and the outputs that a cube makes at a time.
     pub(super) fn tile(self) -> [usize; 2] {
         match self.0 {
-            Kernel::Hopper(plan) => [plan.tokens(), plan.outputs],
+            Kernel::Hopper(plan) => [plan.tokens, plan.outputs],
             Kernel::Decode(plan) => [plan.groups * plan.mma.columns(), SCALE_ROWS],
             Kernel::Tiles(plan) => [plan.groups * plan.mma.columns(), plan.planes * SCALE_ROWS],
             Kernel::Cooperative(plan) => [plan.tokens, plan.planes * SIDE],
@@ -116,12 +122,18 @@ impl GemmPlan {
         }
     }
 
-    fn fits(self, hardware: &Hardware) -> bool {
+    fn fits(self, hardware: &Hardware, format: Format) -> bool {
         let tensor_cores = hardware.tensor_cores;
-        let has = |mma: Mma| tensor_cores.instructions().any(|own| own == mma);
+        let has = |mma: Mma| catalog::instructions(hardware, format).contains(&mma);
         self.units() <= hardware.max_units as usize
             && match self.0 {
-                Kernel::Hopper(_) => tensor_cores.wgmma,
+                Kernel::Hopper(plan) => match (plan.feed, format) {
+                    (Feed::Blocks, Format::Fp8) | (Feed::Chunks, Format::Halves(_)) => {
+                        tensor_cores.wgmma
+                    }
+                    (Feed::Boxes, Format::Halves(_)) => tensor_cores.tensor_maps,
+                    _ => false,
+                },
                 Kernel::Decode(plan) => has(plan.mma),
                 Kernel::Tiles(plan) => {
                     has(plan.mma)
@@ -129,7 +141,15 @@ impl GemmPlan {
                         && plan.shared_bytes() <= hardware.shared_bytes
                 }
                 Kernel::Cooperative(plan) => {
-                    tensor_cores.wmma
+                    let has_wmma = match format {
+                        Format::Fp8 => tensor_cores.wmma,
+                        Format::Halves(Half::F16) => {
+                            tensor_cores.wmma && !tensor_cores.flushes_f16()
+                        }
+                        Format::Halves(Half::Bf16) => tensor_cores.wmma_bf16,
+                        Format::Singles => false,
+                    };
+                    has_wmma
                         && plan.lanes == hardware.lanes as usize
                         && plan.shared_bytes() <= hardware.shared_bytes
                 }
@@ -137,55 +157,22 @@ impl GemmPlan {
             }
     }
 
-    fn all(hardware: &Hardware) -> impl Iterator<Item = Self> {
-        let hopper = HOPPER
-            .map(|(groups, outputs, cluster)| Kernel::Hopper(Hopper { groups, outputs, cluster }));
-        let in_registers = hardware.tensor_cores.instructions().flat_map(|mma| {
-            let (decode, tiles): (&[_], &[_]) = if mma.is_nvidia() {
-                (&NVIDIA_DECODE, &NVIDIA_TILES)
-            } else {
-                (&AMD_DECODE, &AMD_TILES)
-            };
-            let decode = decode.iter().map(move |&(groups, planes)| Decode { groups, planes, mma });
-            let tiles = tiles.iter().map(move |&(groups, planes)| Tiles { groups, planes, mma });
-            decode.map(Kernel::Decode).chain(tiles.map(Kernel::Tiles))
-        });
-        let lanes = hardware.lanes as usize;
-        let cooperative = [(16, 2), (32, 4), (64, 4)]
-            .map(|(tokens, planes)| Kernel::Cooperative(Cooperative { tokens, planes, lanes }));
-        let units = hardware.cube_shape_near(128).units as usize;
-        let plain = [(1, 32), (4, 32), (8, 8)].map(|(tokens, k_splits)| {
-            let k_splits = units.min(k_splits);
-            Kernel::Plain(Plain { tokens, vectors: units / k_splits, k_splits })
-        });
-        let kernels = hopper.into_iter().chain(in_registers).chain(cooperative).chain(plain);
-        kernels.map(Self).filter(|plan| plan.fits(hardware))
+    fn all(hardware: &Hardware, format: Format) -> impl Iterator<Item = Self> {
+        catalog::kernels(hardware, format).map(Self).filter(move |plan| plan.fits(hardware, format))
     }
 }
-
-/// Warpgroups, outputs and cluster.
-const HOPPER: [(usize, usize, [usize; 2]); 8] = [
-    (1, 32, [1, 1]),
-    (1, 64, [1, 1]),
-    (1, 128, [1, 1]),
-    (2, 32, [1, 1]),
-    (2, 64, [1, 1]),
-    (2, 128, [1, 1]),
-    (2, 128, [2, 1]),
-    (3, 128, [1, 2]),
-];
-/// Groups and planes. AMD's groups have twice the tokens.
-const NVIDIA_DECODE: [(usize, usize); 5] = [(1, 4), (1, 8), (1, 16), (2, 8), (4, 4)];
-const NVIDIA_TILES: [(usize, usize); 3] = [(4, 4), (8, 4), (16, 4)];
-const AMD_DECODE: [(usize, usize); 4] = [(1, 4), (1, 8), (1, 16), (2, 4)];
-const AMD_TILES: [(usize, usize); 3] = [(4, 4), (8, 4), (8, 8)];
 
 impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([tokens, outputs], units) = (self.tile(), self.units());
         let (name, detail) = match self.0 {
-            Kernel::Hopper(Hopper { cluster: [down, across], .. }) => {
-                ("hopper", format!(", cluster={down}x{across}"))
+            Kernel::Hopper(Hopper {
+                cluster: [down, across], feed, staged, is_compact, ..
+            }) => {
+                let feed = if feed == Feed::Boxes { ", tensor_maps" } else { "" };
+                let staged = if staged > 0 { format!(", staged={staged}") } else { String::new() };
+                let compact = if is_compact { ", compact" } else { "" };
+                ("hopper", format!(", cluster={down}x{across}{feed}{staged}{compact}"))
             }
             Kernel::Decode(plan) => ("decode", instruction(plan.mma)),
             Kernel::Tiles(plan) => ("tiles", instruction(plan.mma)),
@@ -205,6 +192,7 @@ fn instruction(mma: Mma) -> String {
         Mma::MfmaFnuz => "mfma=fnuz",
         Mma::MfmaFp8 => "mfma=fp8",
         Mma::WmmaFp8 => "wmma=fp8",
+        Mma::Halves(_, half) => half.name(),
     };
     format!(", {setting}")
 }
@@ -215,9 +203,13 @@ mod tests {
 
     #[test]
     fn every_device_has_plans_and_each_has_a_name_of_its_own() {
-        for hardware in Hardware::samples() {
-            let plans = GemmPlan::legal(&hardware, [5, 130, 256]);
-            assert_eq!(GemmPlan::best(&hardware, [5, 130, 256], None), Ok(plans[0]));
+        let formats = [Format::Fp8, Format::Halves(Half::Bf16), Format::Singles];
+        for (hardware, format) in Hardware::samples()
+            .into_iter()
+            .flat_map(|hardware| formats.map(|format| (hardware, format)))
+        {
+            let plans = GemmPlan::legal(&hardware, ([5, 130, 256], format));
+            assert_eq!(GemmPlan::best(&hardware, ([5, 130, 256], format), None), Ok(plans[0]));
             let names: std::collections::BTreeSet<_> =
                 plans.iter().map(|p| p.to_string()).collect();
             assert_eq!(names.len(), plans.len());
@@ -229,7 +221,7 @@ mod tests {
         let [mut nvidia, ..] = Hardware::samples();
         for large_accumulators in [true, false] {
             nvidia.tensor_cores.large_accumulators = large_accumulators;
-            let plans = GemmPlan::legal(&nvidia, [4096; 3]);
+            let plans = GemmPlan::legal(&nvidia, ([4096; 3], Format::Fp8));
             let is_largest =
                 |plan: &GemmPlan| matches!(plan.0, Kernel::Tiles(tiles) if tiles.groups == 16);
             assert_eq!(plans.iter().any(is_largest), large_accumulators);
@@ -243,7 +235,8 @@ mod tests {
             (amd.tensor_cores.mma, amd.lanes) = (Some(mma), mma.lanes() as u32);
             for tokens in [1, 16, 64, 512, 8192] {
                 for [outputs, inputs] in [[1536, 7168], [4096, 4096], [28_672, 4096]] {
-                    let plan = GemmPlan::best(&amd, [tokens, outputs, inputs], None).unwrap();
+                    let plan = GemmPlan::best(&amd, ([tokens, outputs, inputs], Format::Fp8), None)
+                        .unwrap();
                     assert_eq!(plan.mma(), Some(mma), "{tokens}x{outputs}x{inputs}: {plan}");
                 }
             }
@@ -253,10 +246,13 @@ mod tests {
     #[test]
     fn what_cannot_run_is_refused() {
         let [nvidia, amd, ..] = Hardware::samples();
-        let hopper = GemmPlan::best(&nvidia, [4096; 3], None).unwrap();
+        let hopper = GemmPlan::best(&nvidia, ([4096; 3], Format::Fp8), None).unwrap();
         assert!(matches!(hopper.0, Kernel::Hopper(_)));
-        assert!(matches!(hopper.validated(&amd, [4096; 3]), Err(Refusal::ForeignPlan(_))));
-        let odd = GemmPlan::best(&amd, [1, 1, 1], Some(35));
+        assert!(matches!(
+            hopper.validated(&amd, ([4096; 3], Format::Fp8)),
+            Err(Refusal::ForeignPlan(_))
+        ));
+        let odd = GemmPlan::best(&amd, ([1, 1, 1], Format::Fp8), Some(35));
         assert!(matches!(odd, Err(Refusal::UnplannedCubeDim { found: 35, .. })));
     }
 }

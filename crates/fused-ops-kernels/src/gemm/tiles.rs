@@ -4,6 +4,7 @@
 use super::{epilogue::*, operand::*, plane_tile::*, tiling::*};
 use crate::common::{
     blocks::SCALE_ROWS,
+    dependent_launch::await_earlier_kernels,
     grid::grid_row,
     mma::{Fragment, Mma},
 };
@@ -48,6 +49,7 @@ pub fn tiles_gemm<O: Float>(
     #[comptime] plan: Tiles,
     #[define(O)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (mma, groups) = (comptime![plan.mma], comptime![plan.groups]);
     let (slices, batch) = (comptime![slices(mma)], comptime![plan.batch()]);
     let size!(C) = comptime![mma.lane_rows()];
@@ -90,7 +92,7 @@ pub fn tiles_gemm<O: Float>(
     for index in 0..comptime![groups * vectors] {
         let token = origin.token + lane_token(index, mma);
         let bias = *biases.index(comptime![index % lane_outputs]);
-        epilogue.store(token, output + lane_output(index, mma), sums.vectors[index], bias);
+        epilogue.store(token, output + lane_output(index, mma), sums.vectors[index] + bias);
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Tiling {
     /// In the inputs.
     pub blocks: usize,
     pub tiles: usize,
+    /// The tiles that start while an earlier kernel may still run.
+    pub first_wave: usize,
     down: usize,
     across: usize,
     #[cube(comptime)]
@@ -31,9 +33,17 @@ pub struct Origin {
 
 impl Tiling {
     /// Also returns the number of tiles.
-    pub fn arg(shape: [usize; 2], tile: [usize; 2], blocks: usize) -> (TilingLaunch, usize) {
+    pub fn arg(
+        shape: [usize; 2],
+        tile: [usize; 2],
+        blocks: usize,
+        processors: usize,
+    ) -> (TilingLaunch, usize) {
         let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis]));
-        (TilingLaunch::new(blocks, down * across, down, across, tile[0], tile[1]), down * across)
+        (
+            TilingLaunch::new(blocks, down * across, processors, down, across, tile[0], tile[1]),
+            down * across,
+        )
     }
 }
 

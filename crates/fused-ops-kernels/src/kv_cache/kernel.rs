@@ -2,7 +2,7 @@ use super::{
     store::StoreView,
     targets::{Target, Targets},
 };
-use crate::common::{grid::grid_item, view::*};
+use crate::common::{dependent_launch::await_earlier_kernels, grid::grid_item, view::*};
 use cubecl::prelude::*;
 
 /// A unit does one vector of a key and of a value.
@@ -38,6 +38,7 @@ pub fn scatter<F: Float, N: Size, W: Size>(
     extent: &Extent,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let item = grid_item();
     if item >= extent.items {
         terminate!();
@@ -63,6 +64,7 @@ pub fn gather<F: Float, N: Size, W: Size>(
     extent: &Extent,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let item = grid_item();
     if item >= extent.items {
         terminate!();

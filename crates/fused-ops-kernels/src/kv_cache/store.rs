@@ -1,8 +1,9 @@
 use super::targets::Target;
 use crate::common::{
+    assembly::{global_address, has_ptx},
     cast::{narrow, to_f32},
     fp8::{Codec, WORD, decode},
-    variant::Variant,
+    tensor_cores::FP8_CAPABILITY,
     view::whole_buffer,
     widen::{floats_in_order, ordered_gain},
 };
@@ -48,8 +49,11 @@ impl Store {
             Some(_) if vector >= WORD => MemoryArgs::Words(words()),
             Some(_) => MemoryArgs::SharedWords(words()),
         };
-        let variant = Variant::of([self.fp8_scale.is_some()]);
-        StoreViewLaunch::new(memory, Codec::arg(self.fp8_scale.unwrap_or(1.0)), variant)
+        StoreViewLaunch::new(
+            memory,
+            Codec::arg(self.fp8_scale.unwrap_or(1.0)),
+            self.fp8_scale.is_some(),
+        )
     }
 }
 
@@ -67,8 +71,9 @@ pub(crate) enum Memory<F: Float, N: Size, W: Size> {
 pub(crate) struct StoreView<F: Float, N: Size, W: Size> {
     memory: Memory<F, N, W>,
     codec: Codec,
+    /// It also keeps kernels apart, as a [`Variant`](crate::common::variant::Variant) does.
     #[cube(comptime)]
-    _variant: Variant,
+    is_fp8: bool,
 }
 
 /// Vectors in registers, still in their stored format, so that nothing waits for a load until its
@@ -106,13 +111,12 @@ impl<F: Float, N: Size, W: Size> StoreView<F, N, W> {
                 let mut words = Vector::<u32, W>::empty();
                 #[unroll]
                 for word in 0..W::value() {
-                    let mut codes = 0u32;
+                    let mut own = Vector::<f32, Const<WORD>>::empty();
                     #[unroll]
                     for byte in 0..WORD {
-                        codes |= self.codec.encode(values.extract(word * WORD + byte))
-                            << (byte * 8) as u32;
+                        own.insert(byte, values.extract(word * WORD + byte));
                     }
-                    words.insert(word, codes);
+                    words.insert(word, self.codec.encode_word(own));
                 }
                 vectors[index] = words;
             }
@@ -191,6 +195,35 @@ impl<F: Float, N: Size, W: Size> StoreView<F, N, W> {
             }
         }
         values
+    }
+
+    /// Eight values as 16-bit floats, without the [`code_scale`](Self::code_scale). It is exact.
+    pub fn halves(&self, index: usize) -> Vector<u32, Const<4>> {
+        let (mut fetched, converts) = (Fetched::<F, N, W>::new(1usize), has_ptx(FP8_CAPABILITY));
+        self.fetch(index, &mut fetched, 0usize);
+        let values = if comptime![self.is_fp8] {
+            narrow::<F, N>(
+                self.widen(&fetched, 0usize, converts) * Vector::new(ordered_gain(converts)),
+            )
+        } else {
+            fetched.floats[0]
+        };
+        Vector::<u32, Const<4>>::reinterpret(values)
+    }
+
+    /// What a value is of its code. It is 1 unless the store holds FP8.
+    pub fn code_scale(&self) -> f32 {
+        self.codec.scale()
+    }
+
+    /// For PTX that reads it.
+    pub fn address(&self) -> u64 {
+        #[comptime]
+        match &self.memory {
+            Memory::Native(vectors) => global_address::<Vector<F, N>>(vectors),
+            Memory::Words(words) => global_address::<Vector<u32, W>>(words),
+            Memory::SharedWords(words) => global_address::<Atomic<u32>>(words),
+        }
     }
 
     pub fn scale(&self, #[comptime] converts: bool) -> f32 {

@@ -1,4 +1,7 @@
-use crate::common::{grid::grid_row, reduce::*, residual::*, rms::*, row_tiling::*, view::*};
+use crate::common::{
+    dependent_launch::await_earlier_kernels, grid::grid_row, reduce::*, residual::*, rms::*,
+    row_tiling::*, view::*,
+};
 use cubecl::prelude::*;
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
@@ -13,6 +16,7 @@ pub fn rms_norm<F: Float, W: Float, N: Size>(
     #[comptime] tiling: RowTiling,
     #[define(F, W)] _dtypes: [ElemType; 2],
 ) {
+    await_earlier_kernels();
     let (units, in_registers) =
         (comptime![tiling.row_units as usize], comptime![extent.in_registers]);
     let unit = UNIT_POS as usize % units;

@@ -1,6 +1,9 @@
 use super::head::*;
 use crate::{
-    common::{grid::grid_item, per_row::RowValues, rms::RmsParams, variant::Variant, view::*},
+    common::{
+        dependent_launch::await_earlier_kernels, grid::grid_item, per_row::RowValues,
+        rms::RmsParams, variant::Variant, view::*,
+    },
     kv_cache::{store::StoreView, targets::Targets},
 };
 use cubecl::prelude::*;
@@ -55,6 +58,7 @@ pub fn rope<F: Float, G: Float, N: Size, W: Size>(
     extent: &Extent,
     #[define(F, G)] _dtypes: [ElemType; 2],
 ) {
+    await_earlier_kernels();
     let lanes = comptime![extent.layout.lanes];
     let (first_key, kv_heads) = (comptime![extent.heads[0]], comptime![extent.heads[1]]);
     let first_value = comptime![first_key + kv_heads];

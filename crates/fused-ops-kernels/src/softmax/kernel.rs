@@ -2,7 +2,10 @@ use super::{
     stats::{PARTIAL_WORDS, Stats},
     tile::Tile,
 };
-use crate::common::{CubeShape, grid::grid_row, per_row::RowValues, weight::*};
+use crate::common::{
+    CubeShape, dependent_launch::await_earlier_kernels, grid::grid_row, per_row::RowValues,
+    weight::*,
+};
 use cubecl::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +42,7 @@ pub fn softmax<F: Float, O: Float, N: Size>(
     #[comptime] phase: Phase,
     #[define(F, O)] _dtypes: [ElemType; 2],
 ) {
+    await_earlier_kernels();
     let row = grid_row();
     if row >= extent.rows {
         terminate!();

@@ -3,6 +3,7 @@
 use super::{kernel::Extent, stats::Stats};
 use crate::common::{
     cast::{narrow, to_f32},
+    math::exp,
     weight::*,
 };
 use cubecl::prelude::*;
@@ -126,7 +127,7 @@ impl Tile {
         }
         #[unroll]
         for index in 0..self.values_per_unit {
-            self.values[index] = ((self.values[index] - base) * inverse_temperature).exp();
+            self.values[index] = exp((self.values[index] - base) * inverse_temperature);
         }
     }
 

@@ -3,8 +3,11 @@
 #[cfg(feature = "fusion")]
 use burn::backend::fusion::custom::TensorSpec;
 
-use super::AttentionOptions;
-use crate::ops::kv_cache::{KvCacheConfig, KvStores};
+use super::{AttentionOptions, composed};
+use crate::{
+    ops::kv_cache::{KvCacheConfig, KvStores},
+    support::arguments::{MaybeFloat, MaybeInt},
+};
 use burn::{
     backend::{
         Backend, ExtensionType, backend_extension,
@@ -30,6 +33,39 @@ pub trait AttentionOps: Backend {
         #[extension_type] stores: KvStores<Self>,
         #[extension_type] inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, FloatTensor<Self>);
+
+    /// [`KvCache::attend_with`](crate::KvCache::attend_with), whose sinks are in f32. It also returns the
+    /// log-sum-exp.
+    #[fusion(meta = |stores, inputs, _| {
+        let shape = output_shape(&inputs.queries.shape, inputs.is_packed, &stores.config);
+        let logs = tokens_and_heads(&shape, inputs.is_packed, &stores.config).into();
+        let logs = TensorSpec::new(logs, burn::tensor::DType::F32);
+        (stores.clone(), TensorSpec::new(shape, stores.config.dtype), logs)
+    })]
+    fn attend_with(
+        #[extension_type] stores: KvStores<Self>,
+        #[extension_type] inputs: AttentionInputs<Self>,
+        #[extension_type] sinks: MaybeFloat<Self>,
+    ) -> (KvStores<Self>, FloatTensor<Self>, FloatTensor<Self>);
+
+    /// [`merge_attention`](crate::merge_attention). It returns the output, then the log-sum-exp.
+    #[fusion(meta = |first, _| (first.output.clone(), first.log_sum_exp.clone()))]
+    fn merge_attention(
+        #[extension_type] first: AttentionPart<Self>,
+        #[extension_type] second: AttentionPart<Self>,
+    ) -> (FloatTensor<Self>, FloatTensor<Self>) {
+        composed::merge([first, second])
+    }
+}
+
+/// [`Attended`](crate::Attended), on a backend.
+#[derive(ExtensionType, Debug, Clone)]
+#[extension_type(fusion: cfg(feature = "fusion"))]
+pub struct AttentionPart<B: Backend> {
+    /// The weighted values.
+    pub output: FloatTensor<B>,
+    /// `[tokens, query_heads]`, in f32.
+    pub log_sum_exp: FloatTensor<B>,
 }
 
 /// The arguments of [`AttentionOps::attend`].
@@ -37,12 +73,15 @@ pub trait AttentionOps: Backend {
 #[extension_type(fusion: cfg(feature = "fusion"))]
 #[non_exhaustive]
 pub struct AttentionInputs<B: Backend> {
-    /// `[.., query_heads, head_size]`, with one token of each sequence.
+    /// `[.., query_heads, head_size]`.
     pub queries: FloatTensor<B>,
     /// [`Pages::table`](crate::Pages::table), in i32.
     pub table: IntTensor<B>,
     /// [`Pages::lengths`](crate::Pages::lengths), in i32.
     pub lengths: IntTensor<B>,
+    /// [`Pages::starts`](crate::Pages::starts), in i32.
+    #[extension_type]
+    pub starts: MaybeInt<B>,
     /// Whether `queries` is instead a whole projection, as for
     /// [`attend_packed`](crate::KvCache::attend_packed).
     pub is_packed: bool,
@@ -51,9 +90,16 @@ pub struct AttentionInputs<B: Backend> {
 }
 
 impl<B: Backend> AttentionInputs<B> {
-    /// With separate queries, and the default options.
+    /// With separate queries, one a sequence, and the default options.
     pub fn new(queries: FloatTensor<B>, table: IntTensor<B>, lengths: IntTensor<B>) -> Self {
-        Self { queries, table, lengths, is_packed: false, options: AttentionOptions::default() }
+        Self {
+            queries,
+            table,
+            lengths,
+            starts: MaybeInt::None,
+            is_packed: false,
+            options: AttentionOptions::default(),
+        }
     }
 }
 
@@ -61,4 +107,14 @@ pub(super) fn output_shape(queries: &Shape, is_packed: bool, cache: &KvCacheConf
     let (mut shape, last) = (queries.clone(), queries.num_dims() - 1);
     shape[last] -= if is_packed { 2 * cache.kv_heads * cache.head_size } else { 0 };
     shape
+}
+
+pub(super) fn tokens_and_heads(
+    output: &Shape,
+    is_packed: bool,
+    cache: &KvCacheConfig,
+) -> [usize; 2] {
+    let last = output.num_dims() - 1;
+    let heads = if is_packed { output[last] / cache.head_size } else { output[last - 1] };
+    [output.num_elements() / (heads * cache.head_size), heads]
 }

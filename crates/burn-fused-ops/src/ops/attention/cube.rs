@@ -1,40 +1,97 @@
-use super::{ATTEND, AttentionInputs, AttentionOps, backend::output_shape, tune::AttentionProblem};
+use super::{
+    ATTEND, AttentionInputs, AttentionOps, AttentionPart,
+    backend::{output_shape, tokens_and_heads},
+    merge::MERGE,
+    tune::{AttentionProblem, PrefillProblem},
+};
 use crate::{
     ops::kv_cache::{KvStores, kernel_stores},
-    support::view::{View, packed, per_row},
+    support::{
+        arguments::MaybeFloat,
+        check::as_matrix,
+        view::{View, packed, per_row},
+    },
 };
-use burn::backend::TensorMetadata;
+use burn::{backend::TensorMetadata, tensor::DType};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::attention::Attention;
+use fused_ops_kernels::attention::{Attention, Part, merge_parts};
 
 impl AttentionOps for CubeBackend {
     fn attend(
         stores: KvStores<Self>,
         inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, CubeTensor) {
-        let AttentionInputs { queries, table, lengths, is_packed, options } = inputs;
-        let (cache, client, sequences) = (stores.config, &stores.keys.client, lengths.shape()[0]);
-        let shape = output_shape(&queries.shape(), is_packed, &cache);
-        let heads = shape.num_elements() / (sequences * cache.head_size);
-        let problem = AttentionProblem { heads, cache, is_packed, options };
-        let plan = ATTEND.accept(options.plan.for_launch(&problem, sequences, client));
-        let view = |tensor: CubeTensor, heads: usize| match is_packed {
-            true => View::split(tensor, heads),
-            false => View::heads(tensor),
-        };
-        let output = view(packed(&queries, shape, cache.dtype), heads);
-        let attention = Attention {
-            queries: &view(queries, heads + 2 * cache.kv_heads).arg.select(0, heads),
-            output: &output.arg,
-            stores: kernel_stores(&stores),
-            page_size: cache.page_size,
-            table: &View::matrix(table).arg,
-            lengths: per_row(lengths),
-            scale: options.scale_for(cache.head_size),
-            window: options.window,
-            soft_cap: options.soft_cap,
-        };
-        ATTEND.accept(attention.launch(client, plan));
-        (stores, output.tensor)
+        let output = launch(&stores, inputs, None, None);
+        (stores, output)
     }
+
+    fn attend_with(
+        stores: KvStores<Self>,
+        inputs: AttentionInputs<Self>,
+        sinks: MaybeFloat<Self>,
+    ) -> (KvStores<Self>, CubeTensor, CubeTensor) {
+        let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &stores.config);
+        let logs = tokens_and_heads(&shape, inputs.is_packed, &stores.config);
+        let logs = packed(&inputs.queries, logs, DType::F32);
+        let output = launch(&stores, inputs, sinks.get(), Some(&logs));
+        (stores, output, logs)
+    }
+
+    fn merge_attention(
+        first: AttentionPart<Self>,
+        second: AttentionPart<Self>,
+    ) -> (CubeTensor, CubeTensor) {
+        let [tokens, heads] = as_matrix(&first.log_sum_exp.shape());
+        let is_packed = as_matrix(&first.output.shape())[0] == tokens;
+        let like = |tensor: &CubeTensor| packed(tensor, tensor.shape(), tensor.dtype);
+        let merged =
+            AttentionPart { output: like(&first.output), log_sum_exp: like(&first.log_sum_exp) };
+        let views = [first, second, merged]
+            .map(|part| (by_heads(part.output, is_packed, heads), View::matrix(part.log_sum_exp)));
+        let [first, second, merged] = views
+            .each_ref()
+            .map(|(output, logs)| Part { output: &output.arg, log_sum_exp: &logs.arg });
+        MERGE.accept(merge_parts(&views[0].0.tensor.client, [first, second], merged));
+        let [.., (output, logs)] = views;
+        (output.tensor, logs.tensor)
+    }
+}
+
+fn by_heads(tensor: CubeTensor, is_packed: bool, heads: usize) -> View {
+    if is_packed { View::split(tensor, heads) } else { View::heads(tensor) }
+}
+
+fn launch(
+    stores: &KvStores<CubeBackend>,
+    inputs: AttentionInputs<CubeBackend>,
+    sinks: Option<CubeTensor>,
+    log_sum_exp: Option<&CubeTensor>,
+) -> CubeTensor {
+    let AttentionInputs { queries, table, lengths, starts, is_packed, options } = inputs;
+    let (cache, client) = (stores.config, &stores.keys.client);
+    let shape = output_shape(&queries.shape(), is_packed, &cache);
+    let [tokens, heads] = tokens_and_heads(&shape, is_packed, &cache);
+    let output = by_heads(packed(&queries, shape, cache.dtype), is_packed, heads);
+    let attention = Attention {
+        queries: &by_heads(queries, is_packed, heads + 2 * cache.kv_heads).arg.select(0, heads),
+        output: &output.arg,
+        log_sum_exp: log_sum_exp.map(|logs| &logs.handle),
+        stores: kernel_stores(stores),
+        page_size: cache.page_size,
+        table: &View::matrix(table).arg,
+        lengths: per_row(lengths),
+        starts: starts.get().map(per_row),
+        sinks: sinks.map(per_row),
+        scale: options.scale_for(cache.head_size),
+        window: options.window,
+        soft_cap: options.soft_cap,
+    };
+    let (problem, plan) = (AttentionProblem { heads, cache, is_packed, options }, options.plan);
+    ATTEND.accept(if attention.starts.is_some() {
+        plan.for_launch(&PrefillProblem(problem), tokens, client)
+            .and_then(|plan| attention.launch_ragged(client, plan))
+    } else {
+        plan.for_launch(&problem, tokens, client).and_then(|plan| attention.launch(client, plan))
+    });
+    output.tensor
 }

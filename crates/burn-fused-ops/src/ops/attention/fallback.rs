@@ -1,9 +1,15 @@
 //! A host loop. Burn's own attention would need each sequence's pages gathered and padded first.
 
-use super::{AttentionInputs, AttentionOps, AttentionOptions, backend::output_shape};
+use super::{
+    AttentionInputs, AttentionOps, AttentionOptions,
+    backend::{output_shape, tokens_and_heads},
+};
 use crate::{
     ops::kv_cache::{KvCacheConfig, KvStores},
-    support::flex::{FlexTensor, values},
+    support::{
+        arguments::MaybeFloat,
+        flex::{FlexTensor, values},
+    },
 };
 use burn::{
     backend::{Flex, TensorMetadata},
@@ -15,65 +21,94 @@ impl AttentionOps for Flex {
         stores: KvStores<Self>,
         inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, FlexTensor) {
-        let (cache @ KvCacheConfig { kv_heads, head_size, .. }, options) =
+        let (stores, output, _) = Self::attend_with(stores, inputs, MaybeFloat::None);
+        (stores, output)
+    }
+
+    fn attend_with(
+        stores: KvStores<Self>,
+        inputs: AttentionInputs<Self>,
+        sinks: MaybeFloat<Self>,
+    ) -> (KvStores<Self>, FlexTensor, FlexTensor) {
+        let (cache @ KvCacheConfig { kv_heads, head_size, page_size, .. }, options) =
             (stores.config, inputs.options);
         let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &cache);
+        let [tokens, heads] = tokens_and_heads(&shape, inputs.is_packed, &cache);
         let (queries, table, lengths) =
             (values::<f32>(inputs.queries), values(inputs.table), values::<i32>(inputs.lengths));
-        let heads = shape.num_elements() / (lengths.len() * head_size);
-        let sequences = queries
-            .chunks(queries.len() / lengths.len())
-            .zip(table.chunks(table.len() / lengths.len()));
-        let mut mixed = Vec::new();
-        for ((queries, pages), &length) in sequences.zip(&lengths) {
-            let slots = seen_slots(pages, length, &cache, options.window);
+        let start = |start: i32| (start.max(0) as usize).min(tokens);
+        let starts: Vec<usize> = match inputs.starts.get() {
+            Some(starts) => values(starts).into_iter().map(start).collect(),
+            None => (0..=tokens).collect(),
+        };
+        let sinks = sinks.get().map_or(vec![f32::NEG_INFINITY; heads], values);
+        // What a query with no keys gives.
+        let (mut mixed, mut logs) = (vec![0.0; shape.num_elements()], sinks.repeat(tokens));
+
+        let tables = table.chunks(table.len() / lengths.len());
+        for ((pages, length), &[first, end]) in tables.zip(lengths).zip(starts.array_windows()) {
+            let length = (length.max(0) as usize).min(pages.len() * page_size);
+            let visible = |token: usize| {
+                let end = length.saturating_sub(end.saturating_sub(token + 1));
+                end.saturating_sub(options.window.unwrap_or(end))..end
+            };
+            let held = |position: usize| Some((position, slot(pages, position, &cache)?));
+            let (positions, slots): (Vec<_>, Vec<_>) =
+                (visible(first).start..length).filter_map(held).unzip();
             // FP8 is not rounded to the model's dtype on its way to the products.
             let cached = stores.gather(&slots, DType::F32).map(values::<f32>);
-            for (head, query) in queries.chunks(head_size).take(heads).enumerate() {
+            for row in first * heads..end * heads {
+                let (token, head) = (row / heads, row % heads);
+                let [skipped, end] = [visible(token).start, visible(token).end]
+                    .map(|bound| positions.partition_point(|&position| position < bound));
                 let [keys, values] = cached.each_ref().map(|cached| {
-                    cached.chunks(head_size).skip(head * kv_heads / heads).step_by(kv_heads)
+                    let seen = &cached[skipped * kv_heads * head_size..end * kv_heads * head_size];
+                    seen.chunks(head_size).skip(head * kv_heads / heads).step_by(kv_heads)
                 });
-                mixed.extend(mix(query, keys, values, &options));
+                let query =
+                    &queries[token * queries.len() / tokens + head * head_size..][..head_size];
+                let output = &mut mixed[row * head_size..][..head_size];
+                logs[row] = mix(query, keys, values, sinks[head], &options, output);
             }
         }
-        (stores, FlexTensor::from_data(TensorData::new(mixed, shape).convert_dtype(cache.dtype)))
+        let output =
+            FlexTensor::from_data(TensorData::new(mixed, shape).convert_dtype(cache.dtype));
+        (stores, output, FlexTensor::from_data(TensorData::new(logs, [tokens, heads])))
     }
 }
 
-fn seen_slots(
-    pages: &[i32],
-    length: i32,
-    cache: &KvCacheConfig,
-    window: Option<usize>,
-) -> Vec<i32> {
+fn slot(pages: &[i32], position: usize, cache: &KvCacheConfig) -> Option<i32> {
     let KvCacheConfig { pages: count, page_size, .. } = *cache;
-    let end = (length.max(0) as usize).min(pages.len() * page_size);
-    let slot = |token: usize| {
-        let page = usize::try_from(pages[token / page_size]).ok().filter(|&page| page < count)?;
-        i32::try_from(page * page_size + token % page_size).ok()
-    };
-    (end.saturating_sub(window.unwrap_or(end))..end).filter_map(slot).collect()
+    let page = usize::try_from(pages[position / page_size]).ok().filter(|&page| page < count)?;
+    i32::try_from(page * page_size + position % page_size).ok()
 }
 
+/// Returns the log-sum-exp.
 fn mix<'a>(
     query: &[f32],
     keys: impl Iterator<Item = &'a [f32]>,
     values: impl Iterator<Item = &'a [f32]>,
+    sink: f32,
     options: &AttentionOptions,
-) -> Vec<f32> {
+    output: &mut [f32],
+) -> f32 {
     let score = |key: &[f32]| {
         let score = query.iter().zip(key).map(|(left, right)| left * right).sum::<f32>()
             * options.scale_for(query.len());
         options.soft_cap.map_or(score, |cap| cap * (score / cap).tanh())
     };
     let scores: Vec<f32> = keys.map(score).collect();
-    let max = scores.iter().copied().fold(f32::MIN, f32::max);
+    let max = scores.iter().copied().fold(sink.max(f32::MIN), f32::max);
     // In f64, since one running f32 sum would lose more over a long context than a GPU's many do.
-    let (mut sums, mut total) = (vec![0.0; query.len()], 0.0);
+    let mut sums = vec![0.0; query.len()];
+    let mut total = if sink == max { 1.0 } else { f64::from((sink - max).exp()) };
     for (score, value) in scores.iter().zip(values) {
         let weight = f64::from((score - max).exp());
         sums.iter_mut().zip(value).for_each(|(sum, &value)| *sum += weight * f64::from(value));
         total += weight;
     }
-    sums.into_iter().map(|sum| if total == 0.0 { 0.0 } else { (sum / total) as f32 }).collect()
+    for (output, sum) in output.iter_mut().zip(sums) {
+        *output = if total == 0.0 { 0.0 } else { (sum / total) as f32 };
+    }
+    (f64::from(max) + total.ln()) as f32
 }

@@ -1,21 +1,26 @@
-//! Paged decode attention over a [`KvCache`], with grouped queries (GQA).
+//! Paged attention over a [`KvCache`], for decoding and for prompts, with grouped queries (GQA).
 
 #[cfg(feature = "autodiff")]
 mod autodiff;
 mod backend;
+mod composed;
 #[cfg(feature = "kernels")]
 mod cube;
 #[cfg(feature = "flex")]
 mod fallback;
+mod merge;
+mod pages;
 mod tune;
 
-pub use backend::{AttentionInputs, AttentionOps};
+pub use backend::{AttentionInputs, AttentionOps, AttentionPart};
+pub use merge::{Attended, merge_attention};
+pub use pages::Pages;
 pub use tune::HeadShape;
 
 use crate::{
     ops::kv_cache::{KvCache, KvCacheConfig},
     support::{
-        arguments::{bare, returned, to_i32},
+        arguments::{MaybeFloat, MaybeInt, bare, returned, to_i32},
         check::Op,
         error::{Error, require},
         setters::setters,
@@ -24,39 +29,12 @@ use crate::{
 };
 use burn::{
     backend::Dispatch,
-    tensor::{DType, Int, Tensor},
+    tensor::{DType, Device, Int, Tensor},
 };
 use fused_ops_kernels::attention::{MAX_HEAD_SIZE, MAX_HEADS};
-use tune::AttentionProblem;
+use tune::{AttentionProblem, PrefillProblem};
 
 const ATTEND: Op = Op("attend");
-
-/// Where each sequence's tokens are in a [`KvCache`]. Token `t` is at offset `t % page_size` of the
-/// page `table[sequence][t / page_size]`.
-///
-/// ```
-/// # use burn::tensor::*;
-/// # use burn_fused_ops::*;
-/// # let device = Device::flex();
-/// // With 16 slots a page, one sequence fills page 7 and starts page 2, and another is in page 4.
-/// let pages = Pages::new(Tensor::from_ints([[7, 2], [4, -1]], &device), upload(&[17, 3], &device));
-/// assert_eq!(pages.table.dims(), [2, 2]);
-/// ```
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Pages {
-    /// `[sequences, most pages]`. The tokens of a page that is negative or out of range are skipped.
-    pub table: Tensor<2, Int>,
-    /// Each sequence's tokens, the newest included. A length is clamped to what the table can hold.
-    pub lengths: Tensor<1, Int>,
-}
-
-impl Pages {
-    /// From the two tensors.
-    pub fn new(table: Tensor<2, Int>, lengths: Tensor<1, Int>) -> Self {
-        Self { table, lengths }
-    }
-}
 
 /// The options of [`KvCache::attend`].
 ///
@@ -70,7 +48,7 @@ impl Pages {
 pub struct AttentionOptions {
     /// Multiplies each dot product. `1 / sqrt(head_size)` by default.
     pub scale: Option<f32>,
-    /// Sees only this many of the newest tokens.
+    /// A query sees only this many tokens, itself included.
     pub window: Option<usize>,
     /// Turns each score into `cap × tanh(score / cap)`, as Gemma 2 does.
     pub soft_cap: Option<f32>,
@@ -105,8 +83,8 @@ impl AttentionOptions {
 }
 
 impl KvCache {
-    /// The attention of one token of each sequence, `[.., query_heads, head_size]`, over that
-    /// sequence's cached tokens. Write the token's own key and value first.
+    /// The attention of `[.., query_heads, head_size]` over each sequence's cached tokens. A sequence has
+    /// one query token, or with [`Pages::starts`] any number. Write their own keys and values first.
     ///
     /// Consecutive query heads share a key head. A sequence with no tokens gives zeros.
     ///
@@ -135,8 +113,7 @@ impl KvCache {
         pages: &Pages,
         options: AttentionOptions,
     ) -> Tensor<D> {
-        let shape = ATTEND.heads("queries", &queries);
-        self.attend_to(queries, shape, false, pages, options)
+        self.attend_to(queries, false, pages, options)
     }
 
     /// As [`attend`](Self::attend), for the queries of the packed projection that
@@ -152,48 +129,163 @@ impl KvCache {
         pages: &Pages,
         options: AttentionOptions,
     ) -> Tensor<D> {
-        let [sequences, width] = ATTEND.rows("a projection", &qkv);
-        let KvCacheConfig { kv_heads, head_size, .. } = self.config();
-        let wanted = format_args!("a projection of whole heads of {head_size}");
-        ATTEND.expect(width.is_multiple_of(head_size), wanted, width);
-        let heads = (width / head_size).saturating_sub(2 * kv_heads);
-        self.attend_to(qkv, [sequences, heads, head_size], true, pages, options)
+        self.attend_to(qkv, true, pages, options)
+    }
+
+    /// As [`attend`](Self::attend), and also gives the log-sum-exp. `sinks` has a logit for each query
+    /// head, which joins its softmax unscaled and has no value. Any but f32 are cast at each call.
+    ///
+    /// # Panics
+    /// As that does.
+    ///
+    /// ```
+    /// # use burn::tensor::*;
+    /// # use burn_fused_ops::*;
+    /// # let device = Device::flex();
+    /// let mut cache = KvCache::new(KvCacheConfig::new([1, 16], [1, 1], DType::F32), &device)?;
+    /// let value = Tensor::<3>::from_floats([[[3.0]]], &device);
+    /// cache.write(value.zeros_like(), value.clone(), upload(&[0], &device));
+    ///
+    /// let pages = Pages::new(Tensor::from_ints([[0]], &device), upload(&[1], &device));
+    /// let halved = cache.attend_with(value, Some(Tensor::zeros([1], &device)), &pages, Default::default());
+    /// assert_eq!(halved.output.into_scalar::<f32>(), 1.5);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn attend_with<const D: usize>(
+        &mut self,
+        queries: Tensor<D>,
+        sinks: Option<Tensor<1>>,
+        pages: &Pages,
+        options: AttentionOptions,
+    ) -> Attended<D> {
+        self.attend_fully(queries, false, sinks, pages, options)
+    }
+
+    /// As [`attend_with`](Self::attend_with), for a packed projection.
+    ///
+    /// # Panics
+    /// As that does.
+    #[track_caller]
+    pub fn attend_packed_with<const D: usize>(
+        &mut self,
+        qkv: Tensor<D>,
+        sinks: Option<Tensor<1>>,
+        pages: &Pages,
+        options: AttentionOptions,
+    ) -> Attended<D> {
+        self.attend_fully(qkv, true, sinks, pages, options)
     }
 
     #[track_caller]
     fn attend_to<const D: usize>(
         &mut self,
         queries: Tensor<D>,
-        [sequences, heads, head_size]: [usize; 3],
         is_packed: bool,
-        Pages { table, lengths }: &Pages,
+        pages: &Pages,
         options: AttentionOptions,
     ) -> Tensor<D> {
-        let (device, config) = (queries.device(), self.config());
-        self.check_heads(ATTEND, [sequences, config.kv_heads, head_size], queries.dtype(), &device);
-        ATTEND.accept(options.validate(heads, &config));
-        ATTEND.refuse_tracked("queries", &queries);
-        ATTEND.per_token("length", lengths, sequences, &device);
-        let wanted = format_args!("a row of pages for each of {sequences} sequences");
-        ATTEND.expect(table.dims()[0] == sequences, wanted, table.dims());
-        ATTEND.same_device("the page table", table.device(), &device);
-        ATTEND.buffer(queries.shape().num_elements(), queries.dtype(), &device);
-        ATTEND.buffer(table.shape().num_elements(), DType::I32, &device);
-        if table.dims().contains(&0) {
-            let shape = backend::output_shape(&queries.shape(), is_packed, &config);
-            return Tensor::zeros(shape, (&device, config.dtype));
+        let (device, [tokens, heads]) =
+            (queries.device(), self.check_call(&queries, is_packed, pages, &options));
+        if tokens == 0 {
+            return self.no_output(&queries, is_packed);
         }
-        let problem = AttentionProblem { heads, cache: config, is_packed, options };
-        let plan = ATTEND.accept(options.plan.resolve(&problem, sequences, &device));
-        let inputs = AttentionInputs {
-            queries: bare(queries),
-            table: to_i32(table.clone().without_autodiff()).into_dispatch(),
-            lengths: to_i32(lengths.clone().without_autodiff()).into_dispatch(),
-            is_packed,
-            options: options.with_plan(plan),
-        };
+        let inputs = self.inputs(queries, [tokens, heads], is_packed, pages, options);
         let (stores, output) = Dispatch::attend(self.stores.lend(), inputs);
         self.stores.restore(stores);
         returned(output, &device)
+    }
+
+    #[track_caller]
+    fn attend_fully<const D: usize>(
+        &mut self,
+        queries: Tensor<D>,
+        is_packed: bool,
+        sinks: Option<Tensor<1>>,
+        pages: &Pages,
+        options: AttentionOptions,
+    ) -> Attended<D> {
+        let (device, [tokens, heads]) =
+            (queries.device(), self.check_call(&queries, is_packed, pages, &options));
+        if let Some(sinks) = &sinks {
+            ATTEND.expect(
+                sinks.dims() == [heads],
+                format_args!("a sink for each of {heads} heads"),
+                sinks.dims(),
+            );
+            ATTEND.same_device("sinks", sinks.device(), &device);
+        }
+        if tokens == 0 {
+            return Attended::new(
+                self.no_output(&queries, is_packed),
+                Tensor::empty([0, heads], (&device, DType::F32)),
+            );
+        }
+        // They are parameters, which autodiff tracks on any device that has it.
+        let sinks = MaybeFloat::of(sinks.map(|sinks| sinks.without_autodiff().cast(DType::F32)));
+        let inputs = self.inputs(queries, [tokens, heads], is_packed, pages, options);
+        let (stores, output, log_sum_exp) =
+            Dispatch::attend_with(self.stores.lend(), inputs, sinks);
+        self.stores.restore(stores);
+        Attended::new(returned(output, &device), returned(log_sum_exp, &device))
+    }
+
+    /// Returns the tokens and the query heads.
+    #[track_caller]
+    fn check_call<const D: usize>(
+        &self,
+        queries: &Tensor<D>,
+        is_packed: bool,
+        pages: &Pages,
+        options: &AttentionOptions,
+    ) -> [usize; 2] {
+        let (device, config @ KvCacheConfig { kv_heads, head_size, .. }) =
+            (queries.device(), self.config());
+        let [tokens, heads, found_size] = if is_packed {
+            let [tokens, width] = ATTEND.rows("a projection", queries);
+            let wanted = format_args!("a projection of whole heads of {head_size}");
+            ATTEND.expect(width.is_multiple_of(head_size), wanted, width);
+            [tokens, (width / head_size).saturating_sub(2 * kv_heads), head_size]
+        } else {
+            ATTEND.heads("queries", queries)
+        };
+        self.check_heads(ATTEND, [tokens, kv_heads, found_size], queries.dtype(), &device);
+        ATTEND.accept(options.validate(heads, &config));
+        ATTEND.refuse_tracked("queries", queries);
+        ATTEND.buffer(queries.shape().num_elements(), queries.dtype(), &device);
+        pages.check(tokens, &device);
+        [tokens, heads]
+    }
+
+    fn no_output<const D: usize>(&self, queries: &Tensor<D>, is_packed: bool) -> Tensor<D> {
+        let shape = backend::output_shape(&queries.shape(), is_packed, &self.config());
+        Tensor::empty(shape, (&queries.device(), queries.dtype()))
+    }
+
+    #[track_caller]
+    fn inputs<const D: usize>(
+        &self,
+        queries: Tensor<D>,
+        [tokens, heads]: [usize; 2],
+        is_packed: bool,
+        pages: &Pages,
+        options: AttentionOptions,
+    ) -> AttentionInputs<Dispatch> {
+        let device: &Device = &queries.device();
+        let Pages { table, lengths, starts } = pages.with_entries(tokens, device);
+        let problem = AttentionProblem { heads, cache: self.config(), is_packed, options };
+        let plan = match starts {
+            Some(_) => options.plan.resolve(&PrefillProblem(problem), tokens, device),
+            None => options.plan.resolve(&problem, tokens, device),
+        };
+        let words = |values: Tensor<1, Int>| to_i32(values.without_autodiff());
+        AttentionInputs {
+            queries: bare(queries),
+            table: to_i32(table.without_autodiff()).into_dispatch(),
+            lengths: words(lengths).into_dispatch(),
+            starts: MaybeInt::of(starts.map(words)),
+            is_packed,
+            options: options.with_plan(ATTEND.accept(plan)),
+        }
     }
 }

@@ -6,11 +6,14 @@ use crate::{
         rope::{RopeCalls, RopeConfig},
         upload::UploadCalls,
     },
-    support::{error::Error, from_host::ints, output::StepOutput, setters::setters},
+    support::{
+        device::half_of, error::Error, from_host::ints, output::StepOutput, setters::setters,
+    },
     tune::{Extent, Harness, Key, OpCalls, Plan, Problem, Scratch, Step, Workload},
 };
 use burn::tensor::{Device, Tensor};
-use fused_ops_kernels::attention::AttentionPlan;
+use fused_ops_kernels::attention::{AttentionPlan, PrefillPlan, PrefillShape};
+use std::collections::HashMap;
 
 /// Sequences share pages once these many bytes of keys are taken, which outgrows any card's L2 cache.
 const KEY_BYTES: usize = 64 << 20;
@@ -21,6 +24,20 @@ impl Plan {
     /// The plans worth timing for attention, best guess first.
     pub fn for_attention(device: &Device) -> Vec<Self> {
         Self::legal::<AttentionPlan>((), device)
+    }
+
+    /// The same for `tokens` ragged queries over such a cache.
+    pub fn for_prefill(tokens: usize, cache: &KvCacheConfig, device: &Device) -> Vec<Self> {
+        Self::legal::<PrefillPlan>(prefill_shape(tokens, cache), device)
+    }
+}
+
+fn prefill_shape(tokens: usize, cache: &KvCacheConfig) -> PrefillShape {
+    PrefillShape {
+        tokens,
+        head_size: cache.head_size,
+        half: half_of(cache.dtype),
+        is_fp8: cache.fp8_scales.is_some(),
     }
 }
 
@@ -123,6 +140,68 @@ impl OpCalls for AttentionProblem {
     }
 }
 
+/// Attention over ragged queries.
+#[derive(Debug, Clone, Copy)]
+pub struct PrefillProblem(pub AttentionProblem);
+
+impl Problem for PrefillProblem {
+    type Plan = PrefillPlan;
+
+    fn key(&self) -> Key {
+        Key {
+            op: if self.0.cache.fp8_scales.is_some() { "fp8_prefill" } else { "prefill" },
+            ..self.0.key()
+        }
+    }
+
+    fn shape(&self, rows: usize) -> PrefillShape {
+        prefill_shape(rows, &self.0.cache)
+    }
+
+    /// One prompt, from its start.
+    fn harness(&self, most_rows: usize, device: &Device) -> Result<Harness, Error> {
+        let Self(problem) = *self;
+        let config =
+            KvCacheConfig { pages: most_rows.div_ceil(problem.cache.page_size), ..problem.cache };
+        let (mut cache, table) =
+            (KvCache::new(config, device)?, [Vec::from_iter(0..config.pages as u32)]);
+        let (scratch, mut known) = (Scratch::new(config.dtype, device), HashMap::new());
+        Ok(Harness::on_scratch(scratch, problem.width(), move |qkv, plan, _| {
+            let [rows, _] = qkv.dims();
+            // Made by the first call at each size, since a captured call cannot upload.
+            let pages = known.entry(rows).or_insert_with(|| {
+                Pages::ragged(&table, &[rows], &[0, rows], &config, &qkv.device())
+                    .expect("pages for the most rows")
+            });
+            problem.attend(&mut cache, qkv, pages, plan)
+        }))
+    }
+}
+
+impl OpCalls for PrefillProblem {
+    fn extent(&self, workload: &Workload) -> Result<Extent, Error> {
+        self.0.extent(workload).map(|extent| workload.activations(extent.width))
+    }
+
+    fn step(&self, workload: &Workload, device: &Device) -> Result<Step<'static>, Error> {
+        let (Self(problem), scratch) = (*self, Scratch::new(workload.dtype, device));
+        let mut cache = KvCache::new(KvCacheConfig { pages: 2, ..problem.cache }, device)?;
+        let pages =
+            Pages::new(scratch.ints([1, problem.pages_each(1)]), ints(vec![0], [1], device));
+        let pages = pages.with_starts(ints(vec![0; 2], [2], device));
+        Ok(Box::new(move |rows| {
+            problem
+                .attend(
+                    &mut cache,
+                    scratch.floats([rows, problem.width()]),
+                    &pages,
+                    Plan::default(),
+                )
+                .wait()
+        }))
+    }
+}
+
 /// A model's attention heads, for [`Workload::with_heads`].
 ///
 /// ```
@@ -149,15 +228,26 @@ pub struct HeadShape {
     pub gemma: bool,
     /// How the cache is attended to, if by [`KvCache::attend`](crate::KvCache::attend).
     pub attention: Option<AttentionOptions>,
+    /// Whether that also takes ragged queries, as of a prompt.
+    pub prefills: bool,
 }
 
 impl HeadShape {
     /// Packed heads with no norms.
     pub fn new(query_heads: usize, rope: RopeConfig, cache: KvCacheConfig) -> Self {
-        Self { query_heads, rope, cache, packed: true, norms: false, gemma: false, attention: None }
+        Self {
+            query_heads,
+            rope,
+            cache,
+            packed: true,
+            norms: false,
+            gemma: false,
+            attention: None,
+            prefills: false,
+        }
     }
 
-    setters!(with_packed: packed = bool, with_norms: norms = bool, with_gemma: gemma = bool, with_attention: attention[some] = AttentionOptions);
+    setters!(with_packed: packed = bool, with_norms: norms = bool, with_gemma: gemma = bool, with_attention: attention[some] = AttentionOptions, with_prefills: prefills = bool);
 }
 
 impl Workload {
@@ -169,14 +259,12 @@ impl Workload {
         let norms = heads.norms.then(|| NormOptions::new(1e-6).with_gemma(heads.gemma));
         let workload =
             self.with(RopeCalls { query_heads, rope, cache, packed, norms }).with(UploadCalls);
-        match heads.attention {
-            Some(options) => workload.with(AttentionProblem {
-                heads: query_heads,
-                cache,
-                is_packed: packed,
-                options,
-            }),
-            None => workload,
+        let Some(options) = heads.attention else { return workload };
+        let problem = AttentionProblem { heads: query_heads, cache, is_packed: packed, options };
+        if heads.prefills {
+            workload.with(problem).with(PrefillProblem(problem))
+        } else {
+            workload.with(problem)
         }
     }
 }

@@ -65,7 +65,7 @@ impl<B: Backend> Fp8Layer<B> {
     }
 }
 
-pub(super) fn output_shape(input: &Shape, outputs: usize) -> Shape {
+pub fn output_shape(input: &Shape, outputs: usize) -> Shape {
     let (mut shape, last) = (input.clone(), input.num_dims() - 1);
     shape[last] = outputs;
     shape

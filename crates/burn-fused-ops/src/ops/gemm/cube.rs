@@ -4,7 +4,7 @@ use burn::backend::cubecl::dtype_to_storage_type;
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use fused_ops_kernels::{
     common::blocks::{Blocks, Layout},
-    gemm::Gemm,
+    gemm::{Gemm, Operands},
 };
 
 impl GemmOps for CubeBackend {
@@ -16,9 +16,9 @@ impl GemmOps for CubeBackend {
         let plan = GEMM.accept(options.plan.for_launch(&problem, input.layout().rows, client));
         let output =
             pitched(&words, output_shape(&input.shape, outputs), Gemm::pitch(outputs), dtype);
+        let weights = Blocks::new(words.handle.clone(), scales.handle, Layout::weights(dims));
         let gemm = Gemm {
-            activations: &input.blocks(),
-            weights: &Blocks::new(words.handle.clone(), scales.handle, Layout::weights(dims)),
+            operands: Operands::Scaled([&input.blocks(), &weights]),
             bias: bias.as_ref().map(|bias| &bias.handle),
             output: &output.handle,
             dtype: dtype_to_storage_type(dtype),

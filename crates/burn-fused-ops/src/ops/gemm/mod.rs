@@ -10,7 +10,7 @@ mod fallback;
 mod tune;
 mod weights;
 
-pub use backend::{Fp8Layer, GemmOps};
+pub use backend::{Fp8Layer, GemmOps, output_shape};
 pub use weights::{Fp8Weights, PackedLayer};
 
 use crate::{
@@ -68,10 +68,7 @@ pub fn fp8_gemm<const D: usize>(
     GEMM.expect(width == inputs, format_args!("an input of width {inputs}"), width);
     GEMM.accept(require_dtype(dtype, device));
     if tokens * outputs == 0 {
-        return Tensor::empty(
-            backend::output_shape(&input.dims().into(), outputs),
-            (device, dtype),
-        );
+        return Tensor::empty(output_shape(&input.dims().into(), outputs), (device, dtype));
     }
     GEMM.buffer(tokens * Gemm::pitch(outputs), dtype, device);
     let problem = GemmProblem { dims: layer.dims, dtype };

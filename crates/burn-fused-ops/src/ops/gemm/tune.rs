@@ -16,14 +16,14 @@ use burn::{
 };
 use fused_ops_kernels::{
     common::blocks::Layout,
-    gemm::{GemmPlan, MAX_INPUTS},
+    gemm::{Format, GemmPlan, MAX_INPUTS},
     sampling::MAX_VOCAB,
 };
 
 impl Plan {
     /// The plans that can run an FP8 GEMM of `[tokens, outputs, inputs]`, best guess first.
     pub fn for_gemm(shape: [usize; 3], device: &Device) -> Vec<Self> {
-        Self::legal::<GemmPlan>(shape, device)
+        Self::legal::<GemmPlan>((shape, Format::Fp8), device)
     }
 }
 
@@ -42,8 +42,8 @@ impl Problem for GemmProblem {
         Key::new("fp8_gemm", &self.dims, self.dtype)
     }
 
-    fn shape(&self, rows: usize) -> [usize; 3] {
-        [rows, self.dims[0], self.dims[1]]
+    fn shape(&self, rows: usize) -> ([usize; 3], Format) {
+        ([rows, self.dims[0], self.dims[1]], Format::Fp8)
     }
 
     fn harness(&self, _: usize, device: &Device) -> Result<Harness, Error> {

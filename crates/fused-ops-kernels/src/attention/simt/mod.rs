@@ -5,8 +5,9 @@ mod online_softmax;
 use super::{
     geometry::{Geometry, LoadPattern},
     indexing::{Task, group_lane, lane_group},
-    kv_range::{KvRange, Paging, fetch},
+    kv_range::{KvRange, fetch},
     merge::Partials,
+    paging::Paging,
     score::Scoring,
 };
 use crate::{
@@ -52,9 +53,15 @@ pub fn attend_simt<F: Float, N: Size, W: Size>(
         for base in range_stepped(kv_range.start, kv_range.end, stride.runtime()) {
             let next = kv_range.tokens(paging, base + stride + token, pattern);
             let scores = softmax.scores::<F, W>(keys, &fetched_keys, &tokens.exist, scoring);
-            fetch::<F, N, W>(keys, &next.starts, lane, &mut fetched_keys, pattern);
+            // Without the branches, LLVM would sink each load to its use in the next iteration.
+            let has_next = base + stride < kv_range.end;
+            if has_next {
+                fetch::<F, N, W>(keys, &next.starts, lane, &mut fetched_keys, pattern);
+            }
             softmax.add::<F, W>(values, &fetched_values, &tokens.exist, &scores);
-            fetch::<F, N, W>(values, &next.starts, lane, &mut fetched_values, pattern);
+            if has_next {
+                fetch::<F, N, W>(values, &next.starts, lane, &mut fetched_values, pattern);
+            }
             #[unroll]
             for index in 0..comptime![geometry.depth] {
                 tokens.exist[index] = next.exist[index];

@@ -11,7 +11,7 @@ use crate::{
         merge::{Partials, SharedPartials},
         score::{INITIAL_MAX, Scoring},
     },
-    common::{reduce::reduce_scatter_sum, view::Strided},
+    common::{math::exp, reduce::reduce_scatter_sum, view::Strided},
     kv_cache::store::{Fetched, StoreView},
 };
 use cubecl::prelude::*;
@@ -134,7 +134,7 @@ impl<N: Size> OnlineSoftmax<N> {
             }
             #[unroll]
             for head_tile in 0..head_tiles {
-                let weight = (scores[head_tile * depth + token] - self.maxes[head_tile]).exp();
+                let weight = exp(scores[head_tile * depth + token] - self.maxes[head_tile]);
                 self.add_weighted(head_tile, &value, select(exist[token], weight, 0.0));
             }
         }
@@ -213,7 +213,7 @@ impl<N: Size> OnlineSoftmax<N> {
             comptime![self.geometry.heads_per_tile()],
             comptime![self.geometry.vectors_per_lane()],
         );
-        let own = (self.maxes[head_tile] - new_max).exp();
+        let own = exp(self.maxes[head_tile] - new_max);
         self.maxes[head_tile] = new_max;
         self.totals[head_tile] *= own;
         #[unroll]

@@ -6,7 +6,7 @@
 
 use crate::{
     attention::geometry::{Geometry, LoadPattern, TILE},
-    common::mma::*,
+    common::{mma::*, reduce::LaneSet},
 };
 use cubecl::prelude::*;
 
@@ -56,44 +56,8 @@ pub fn supplied_head(#[comptime] mma: Mma) -> usize {
     if comptime![mma.is_nvidia()] { line(mma) / 2 } else { line(mma) }
 }
 
-/// Lanes that are evenly spaced in a plane.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LaneSet {
-    spacing: u32,
-    count: u32,
-}
-
-impl LaneSet {
-    /// Those with one [`summed_head`].
-    pub fn of_head(mma: Mma) -> Self {
-        let spacing = Geometry::mma_heads(mma) as u32;
-        Self { spacing, count: mma.lanes() as u32 / spacing }
-    }
-
-    /// Those of one [`line`].
-    pub fn of_line(mma: Mma) -> Self {
-        Self { spacing: if mma.is_nvidia() { 1 } else { ROWS as u32 }, count: mma.parts() as u32 }
-    }
-}
-
-/// The whole plane must call.
-#[cube]
-pub fn max_over<T: Numeric>(value: T, #[comptime] lanes: LaneSet) -> T {
-    let mut largest = value;
-    #[unroll]
-    for step in 0..comptime![lanes.count.ilog2()] {
-        largest = max(largest, plane_shuffle_xor(largest, comptime![lanes.spacing << step]));
-    }
-    largest
-}
-
-/// The whole plane must call.
-#[cube]
-pub fn sum_over(value: f32, #[comptime] lanes: LaneSet) -> f32 {
-    let mut total = value;
-    #[unroll]
-    for step in 0..comptime![lanes.count.ilog2()] {
-        total += plane_shuffle_xor(total, comptime![lanes.spacing << step]);
-    }
-    total
+/// The lanes with one [`summed_head`].
+pub fn head_lanes(mma: Mma) -> LaneSet {
+    let spacing = Geometry::mma_heads(mma) as u32;
+    LaneSet { spacing, count: mma.lanes() as u32 / spacing }
 }

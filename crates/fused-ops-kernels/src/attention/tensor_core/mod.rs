@@ -13,8 +13,9 @@ mod tile;
 use super::{
     geometry::{Geometry, TILE},
     indexing::{Task, lane_group},
-    kv_range::{KvRange, Paging},
+    kv_range::KvRange,
     merge::{Partials, SharedPartials},
+    paging::Paging,
     score::Scoring,
 };
 use crate::{common::view::Strided, kv_cache::store::StoreView};

@@ -7,7 +7,9 @@ use crate::{
     },
     common::{
         fp8::WORD,
+        math::exp,
         mma::*,
+        reduce::{max_over, sum_over},
         weight::{NEG_INFINITY_BITS, from_bits},
         widen::zipped_pairs,
     },
@@ -15,7 +17,7 @@ use crate::{
 };
 use cubecl::prelude::*;
 
-/// The weight of a round's max score. The totals have this factor too, so it cancels.
+/// The weight of a round's max score. It is taken out again at the end.
 const MAX_WEIGHT: f32 = 32768.0;
 /// A score this far below its round's max still has a weight that two f16 keep to an f32's
 /// precision.
@@ -130,10 +132,10 @@ impl OnlineSoftmax {
         #[unroll]
         for head_tile in 0..comptime![geometry.head_tiles()] {
             let head = head_tile * comptime![geometry.heads_per_tile()] + summed_head(mma);
-            let total = sum_over(self.totals[head_tile], comptime![LaneSet::of_head(mma)]);
+            let total = sum_over(self.totals[head_tile], comptime![head_lanes(mma)]);
             if head < comptime![geometry.heads] {
                 if summed_row(0usize, mma) == 0 {
-                    shared.store_stats(head, self.maxes[head_tile], total);
+                    shared.store_stats(head, self.maxes[head_tile], total / MAX_WEIGHT);
                 }
                 #[unroll]
                 for own in 0..comptime![words * lines] {
@@ -143,7 +145,7 @@ impl OnlineSoftmax {
                     for byte in 0..WORD {
                         let index =
                             comptime![((head_tile * words + word) * WORD + byte) * lines + row];
-                        sum.insert(byte, self.columns[index] * scale);
+                        sum.insert(byte, self.columns[index] * (scale / MAX_WEIGHT));
                     }
                     let vector =
                         lane_vector(summed_row(row, mma), word, comptime![mma.columns()], geometry);
@@ -168,11 +170,9 @@ impl OnlineSoftmax {
         for token in 1..tokens {
             lane_max = max(lane_max, scores[head_tile * tokens + token]);
         }
-        let round_max =
-            max_over::<f32>(max(lane_max, INITIAL_MAX), comptime![LaneSet::of_head(mma)]);
+        let round_max = max_over::<f32>(max(lane_max, INITIAL_MAX), comptime![head_lanes(mma)]);
         let new_max = max(self.maxes[head_tile], round_max);
-        let (correction, gain) =
-            ((self.maxes[head_tile] - new_max).exp(), (round_max - new_max).exp());
+        let (correction, gain) = (exp(self.maxes[head_tile] - new_max), exp(round_max - new_max));
         self.maxes[head_tile] = new_max;
 
         let (mut weights, mut total, mut any_deferred) = (Float4::empty(), 0.0f32, false);
@@ -181,7 +181,7 @@ impl OnlineSoftmax {
             let score = scores[head_tile * tokens + token];
             // NaN is never deferred.
             let is_deferred = round_max - score > ROUND_RANGE;
-            let weight = select(is_deferred, 0.0, (score - round_max).exp() * MAX_WEIGHT);
+            let weight = select(is_deferred, 0.0, exp(score - round_max) * MAX_WEIGHT);
             scores[head_tile * tokens + token] =
                 select(is_deferred, score, from_bits(NEG_INFINITY_BITS));
             any_deferred = any_deferred || (is_deferred && new_max - score < UNDERFLOW_GAP);

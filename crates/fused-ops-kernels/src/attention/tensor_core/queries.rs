@@ -13,6 +13,7 @@ use crate::{
     },
     common::{
         mma::*,
+        reduce::max_over,
         view::Strided,
         weight::{INFINITY_BITS, NEG_INFINITY_BITS, SIGN_BIT, from_bits},
         widen::{in_pair_order, pairs},
@@ -65,7 +66,7 @@ impl Queries {
                 }
                 slices[step] = in_pair_order(slice, comptime![geometry.converts]);
             }
-            largest = max_over::<u32>(largest, comptime![LaneSet::of_line(mma)]);
+            largest = max_over::<u32>(largest, comptime![mma.line_lanes()]);
             // The exponent field of the gain. It and its reciprocal are normal.
             let exponent = max(largest >> 23, TOP_EXPONENT + 1) - TOP_EXPONENT;
             let scale = Float4::new(from_bits((254 - exponent) << 23));

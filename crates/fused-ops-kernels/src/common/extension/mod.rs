@@ -2,7 +2,7 @@
 //! an operation's lowering by its interface.
 
 pub mod amd_intrinsic;
-pub mod cluster;
+pub mod attribute;
 pub mod ptx;
 
 #[cfg(feature = "cuda")]

@@ -61,11 +61,12 @@ pub struct Ptx<'a> {
     text: String,
     inputs: Vec<(&'static str, Vec<Value>)>,
     is_pure: bool,
+    writes: bool,
 }
 
 impl<'a> Ptx<'a> {
     pub fn new(scope: &'a Scope, text: impl Into<String>) -> Self {
-        Self { scope, text: text.into(), inputs: Vec::new(), is_pure: false }
+        Self { scope, text: text.into(), inputs: Vec::new(), is_pure: false, writes: false }
     }
 
     pub fn input(mut self, name: &'static str, operand: &impl Operand) -> Self {
@@ -77,6 +78,11 @@ impl<'a> Ptx<'a> {
     pub fn pointer(mut self, name: &'static str, pointer: &impl HasValue) -> Self {
         self.inputs.push((name, vec![pointer.value(self.scope)]));
         self
+    }
+
+    /// Tells it that the kernel writes that buffer too.
+    pub fn writing(self) -> Self {
+        Self { writes: true, ..self }
     }
 
     /// It depends on its inputs alone, so it may be moved, shared or dropped. Any other statement
@@ -130,6 +136,9 @@ impl<'a> Ptx<'a> {
         if self.is_pure {
             op.set_attr_fused_ops_ptx_pure(ctx, UnitAttr::new());
         }
+        if self.writes {
+            op.set_attr_fused_ops_ptx_writes(ctx, UnitAttr::new());
+        }
         if is_update {
             op.set_attr_fused_ops_ptx_updates(ctx, UnitAttr::new());
         }
@@ -180,6 +189,7 @@ fn numbered(text: &str, names: &[(&str, std::ops::Range<usize>)]) -> String {
         fused_ops_ptx_text: StringAttr,
         fused_ops_ptx_classes: StringAttr,
         fused_ops_ptx_pure: UnitAttr,
+        fused_ops_ptx_writes: UnitAttr,
         fused_ops_ptx_updates: UnitAttr,
     ),
     verifier = "succ"
@@ -198,8 +208,12 @@ impl SideEffects for PtxOp {
 impl MemoryEffectsOp for PtxOp {
     fn memory_effects(&self, ctx: &Context) -> Vec<MemoryEffect> {
         let operands = self.get_operation().operands(ctx).into_iter();
+        let access = match self.get_attr_fused_ops_ptx_writes(ctx) {
+            Some(_) => MemoryEffect::Write,
+            None => MemoryEffect::Read,
+        };
         let mut effects: Vec<MemoryEffect> =
-            operands.filter(|operand| operand.is_ptr(ctx)).map(MemoryEffect::Read).collect();
+            operands.filter(|operand| operand.is_ptr(ctx)).map(access).collect();
         if self.has_side_effects(ctx) {
             effects.push(MemoryEffect::ReadAllInSpace(AddressSpace::Shared));
             effects.push(MemoryEffect::WriteAllInSpace(AddressSpace::Shared));

@@ -70,3 +70,19 @@ pub fn sync_cluster() {
 pub fn set_registers(#[comptime] way: &str, #[comptime] count: usize) {
     intrinsic!(|scope| ptx!(scope, format!("setmaxnreg.{way}.sync.aligned.u32 {count};")).emit())
 }
+
+/// Orders the plane's accesses to shared memory. The whole plane must call.
+#[cube]
+pub fn sync_lanes() {
+    intrinsic!(|scope| ptx!(scope, "bar.warp.sync -1;").emit())
+}
+
+/// Arrives at one of the cube's numbered barriers, which `units` complete, and with `waits` waits for
+/// that. Number 0 is `sync_cube`'s. The whole plane must call.
+#[cube]
+pub fn numbered(number: u32, #[comptime] units: usize, #[comptime] waits: bool) {
+    intrinsic!(|scope| {
+        let action = if waits { "sync" } else { "arrive" };
+        ptx!(scope, format!("bar.{action} $number, {units};"), number).emit()
+    })
+}

@@ -1,4 +1,4 @@
-//! Asynchronous copies from global to shared memory.
+//! Asynchronous copies between global and shared memory.
 
 use crate::common::extension::ptx::ptx;
 use cubecl::{intrinsic, prelude::*};
@@ -26,5 +26,58 @@ pub fn bulk(
                  [$target], [$source], $bytes, [$barrier]{mask};"
         );
         ptx!(scope, text, target, source, bytes, barrier, expected, cubes).emit()
+    })
+}
+
+/// Starts a copy of 16 bytes by this unit (`cp.async`). It reads only the first `valid` of them, and
+/// fills the rest with zeros.
+#[cube]
+pub fn chunk(target: u32, source: u64, valid: u32) {
+    intrinsic!(|scope| {
+        let text = "cp.async.cg.shared.global.L2::128B [$target], [$source], 16, $valid;";
+        ptx!(scope, text, target, source, valid).emit()
+    })
+}
+
+/// Arrives at `barrier` once all of this unit's [`chunk`]s so far have landed.
+#[cube]
+pub fn arrive_after_chunks(barrier: u32) {
+    intrinsic!(|scope| {
+        ptx!(scope, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$barrier];", barrier).emit()
+    })
+}
+
+#[cube]
+pub fn await_chunks() {
+    intrinsic!(|scope| ptx!(scope, "cp.async.wait_all;").emit())
+}
+
+/// Starts a TMA bulk copy from shared to global memory.
+#[cube]
+pub fn bulk_store(target: u64, source: u32, bytes: u32) {
+    intrinsic!(|scope| {
+        let text = "cp.async.bulk.global.shared::cta.bulk_group [$target], [$source], $bytes;
+             cp.async.bulk.commit_group;";
+        ptx!(scope, text, target, source, bytes).emit()
+    })
+}
+
+/// Waits until the [`bulk_store`]s of the plane have read their sources, or with `fully` have ended.
+/// The whole plane must call.
+#[cube]
+pub fn await_stores(#[comptime] fully: bool) {
+    intrinsic!(|scope| {
+        let extent = if fully { "" } else { ".read" };
+        ptx!(scope, format!("cp.async.bulk.wait_group{extent} 0; bar.warp.sync -1;")).emit()
+    })
+}
+
+/// Stores 16 by 16 values of 16 bits (`stmatrix`). `words` are a lane's accumulators in pairs, and
+/// `address` is that of row `lane % 16`, from column `lane / 16 * 8`. The whole plane must call.
+#[cube]
+pub fn store_fragment(address: u32, words: Vector<u32, Const<4>>) {
+    intrinsic!(|scope| {
+        let text = "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$address], $words;";
+        ptx!(scope, text, address, words).emit()
     })
 }

@@ -2,4 +2,6 @@
 
 pub mod barrier;
 pub mod copy;
+pub mod pipeline;
+pub mod tensor_map;
 pub mod wgmma;

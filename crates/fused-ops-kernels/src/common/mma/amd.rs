@@ -1,13 +1,22 @@
 //! AMD's matrix cores, through LLVM's intrinsics.
 
-use super::{Fragment, Mma, Two};
+use super::{Family, Fragment, Half, Mma, Two};
 use crate::common::{extension::amd_intrinsic::call, widen::Halves};
 use cubecl::prelude::*;
+use half::f16;
+
+/// LLVM takes bf16 as its bits.
+type Bits = Vector<u16, Const<4>>;
+type WideBits = Vector<u16, Const<8>>;
+type WideHalves = Vector<f16, Const<8>>;
 
 /// fnuz has an exponent bias of 8 where OCP has 7, so it reads each of our codes as half its value.
 pub const FNUZ_GAIN: f32 = 2.0;
 
 const MFMA_F16: &str = "llvm.amdgcn.mfma.f32.16x16x16f16";
+const MFMA_BF16: &str = "llvm.amdgcn.mfma.f32.16x16x16bf16.1k";
+const WMMA_F16: &str = "llvm.amdgcn.wmma.f32.16x16x16.f16.v8f32.v8f16";
+const WMMA_BF16: &str = "llvm.amdgcn.wmma.f32.16x16x16.bf16.v8f32.v8i16";
 const MFMA_FP8: &str = "llvm.amdgcn.mfma.f32.16x16x32.fp8.fp8";
 const WMMA_FP8: &str = "llvm.amdgcn.wmma.f32.16x16x16.fp8.fp8.v8f32.v2i32";
 
@@ -23,6 +32,14 @@ pub fn to_fnuz(word: u32) -> u32 {
 }
 
 #[cube]
+fn padded<T: CubePrimitive>(fragment: Fragment) -> T {
+    let mut words = Vector::<u32, Const<4>>::new(0u32);
+    words.insert(0usize, fragment.extract(0usize));
+    words.insert(1usize, fragment.extract(1usize));
+    T::reinterpret(words)
+}
+
+#[cube]
 pub fn multiply_add(row: Fragment, column: Fragment, sums: &mut Array<Two>, #[comptime] mma: Mma) {
     let count = comptime![mma.accumulators()];
     let size!(N) = count;
@@ -31,9 +48,16 @@ pub fn multiply_add(row: Fragment, column: Fragment, sums: &mut Array<Two>, #[co
     for index in 0..count {
         addend.insert(index, sums[index / 2].extract(index % 2));
     }
-    let result = if comptime![mma == Mma::MfmaF16] {
+    let result = if comptime![matches!(mma, Mma::MfmaF16 | Mma::Halves(Family::Mfma, Half::F16))] {
         let (row, column) = (Halves::reinterpret(row), Halves::reinterpret(column));
         call::<Halves, N>(MFMA_F16, row, column, addend)
+    } else if comptime![mma == Mma::Halves(Family::Mfma, Half::Bf16)] {
+        call::<Bits, N>(MFMA_BF16, Bits::reinterpret(row), Bits::reinterpret(column), addend)
+    } else if comptime![mma == Mma::Halves(Family::Wmma, Half::F16)] {
+        let (row, column) = (padded::<WideHalves>(row), padded::<WideHalves>(column));
+        call::<WideHalves, N>(WMMA_F16, row, column, addend)
+    } else if comptime![mma == Mma::Halves(Family::Wmma, Half::Bf16)] {
+        call::<WideBits, N>(WMMA_BF16, padded::<WideBits>(row), padded::<WideBits>(column), addend)
     } else if comptime![mma == Mma::WmmaFp8] {
         call::<Fragment, N>(WMMA_FP8, row, column, addend)
     } else {

@@ -14,13 +14,16 @@
 mod amd;
 mod nvidia;
 
-use super::widen::{Pairs, halves, pair_gain, pairs};
-use cubecl::prelude::*;
+use super::{
+    reduce::LaneSet,
+    widen::{Pairs, halves, pair_gain, pairs},
+};
+use cubecl::{ir::FloatKind, prelude::*};
 
 /// The rows of every instruction.
 pub const ROWS: usize = 16;
 
-/// A lane's part of a row or a column: four f16, or eight FP8.
+/// A lane's part of a row or a column: four 16-bit floats, or eight FP8.
 pub type Fragment = Pairs;
 /// Two adjacent accumulators.
 pub type Two = Vector<f32, Const<2>>;
@@ -43,6 +46,42 @@ pub enum Mma {
     MfmaFp8,
     /// RDNA 4's WMMA 16×16×16, which does too.
     WmmaFp8,
+    /// Any of them on 16-bit floats, as they are. RDNA 4's takes twice a [`Fragment`], and gets zeros
+    /// for the rest.
+    Halves(Family, Half),
+}
+
+/// Instructions that lay their fragments out alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "named as their instructions are")]
+pub enum Family {
+    Sync,
+    Mfma,
+    Wmma,
+}
+
+/// A float of 16 bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Half {
+    F16,
+    Bf16,
+}
+
+impl Half {
+    /// If `dtype` is one.
+    pub fn of(dtype: ElemType) -> Option<Self> {
+        match dtype {
+            ElemType::Float(FloatKind::F16) => Some(Self::F16),
+            ElemType::Float(FloatKind::BF16) => Some(Self::Bf16),
+            _ => None,
+        }
+    }
+
+    /// In PTX.
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::F16 { "f16" } else { "bf16" }
+    }
 }
 
 impl Mma {
@@ -57,20 +96,30 @@ impl Mma {
         }
     }
 
+    pub(crate) fn family(self) -> Family {
+        match self {
+            Self::Sync { .. } | Self::SyncFp8 => Family::Sync,
+            Self::MfmaF16 | Self::MfmaFnuz | Self::MfmaFp8 => Family::Mfma,
+            Self::WmmaFp8 => Family::Wmma,
+            Self::Halves(family, _) => family,
+        }
+    }
+
     pub(crate) fn is_nvidia(self) -> bool {
-        matches!(self, Self::Sync { .. } | Self::SyncFp8)
+        self.family() == Family::Sync
     }
 
     pub(crate) fn converts(self) -> bool {
         self == Self::Sync { converts: true }
     }
 
-    pub(crate) fn takes_fp8(self) -> bool {
-        matches!(self, Self::SyncFp8 | Self::MfmaFnuz | Self::MfmaFp8 | Self::WmmaFp8)
+    /// Whether FP8 reaches it as f16.
+    fn widens(self) -> bool {
+        matches!(self, Self::Sync { .. } | Self::MfmaF16)
     }
 
     pub(crate) fn lanes(self) -> usize {
-        if self.is_nvidia() || self == Self::WmmaFp8 { 32 } else { 64 }
+        if self.family() == Family::Mfma { 64 } else { 32 }
     }
 
     pub(crate) fn columns(self) -> usize {
@@ -80,6 +129,14 @@ impl Mma {
     /// The lanes of a line.
     pub(crate) fn parts(self) -> usize {
         self.lanes() / self.columns()
+    }
+
+    /// Those lanes, in a plane.
+    pub(crate) fn line_lanes(self) -> LaneSet {
+        LaneSet {
+            spacing: if self.is_nvidia() { 1 } else { ROWS as u32 },
+            count: self.parts() as u32,
+        }
     }
 
     /// The rows that a lane supplies, which are also as many as the columns that it accumulates.
@@ -94,7 +151,7 @@ impl Mma {
 
     /// The words of codes in a [`fragment`].
     pub(crate) fn code_words(self) -> usize {
-        if self.takes_fp8() { 2 } else { 1 }
+        if self.widens() { 1 } else { 2 }
     }
 
     /// What a product of two [`fragment`]s must be multiplied by.
@@ -124,14 +181,14 @@ pub fn part(#[comptime] mma: Mma) -> usize {
     }
 }
 
-/// Number `index` of the fragments that 16 FP8 codes make. It is exact, and keeps NaN.
+/// Number `index` of the fragments that 16 bytes of an operand make. It is exact, and keeps NaN.
 #[cube]
 pub fn fragment(
     codes: Vector<u32, Const<4>>,
     #[comptime] index: usize,
     #[comptime] mma: Mma,
 ) -> Fragment {
-    if comptime![mma.takes_fp8()] {
+    if comptime![!mma.widens()] {
         let mut fragment = Fragment::empty();
         #[unroll]
         for word in 0..2usize {
@@ -168,10 +225,8 @@ pub fn multiply_add(
     sums: &mut Array<Two>,
     #[comptime] mma: Mma,
 ) {
-    if comptime![mma == Mma::SyncFp8] {
-        nvidia::multiply_add_fp8(row, last_row, column, sums);
-    } else if comptime![mma.is_nvidia()] {
-        nvidia::multiply_add(row, last_row, column, sums);
+    if comptime![mma.is_nvidia()] {
+        nvidia::multiply_add(row, last_row, column, sums, mma);
     } else {
         amd::multiply_add(row, column, sums, mma);
     }

@@ -1,32 +1,25 @@
-//! NVIDIA's tensor cores.
+//! NVIDIA's tensor cores. CubeCL's own operation has no FP8 that `ptxas` accepts before sm_120.
 
-use super::{Fragment, Two};
+use super::{Fragment, Mma, Two};
 use crate::common::extension::ptx::ptx;
-use cubecl::{cmma::MmaDefinition, intrinsic, prelude::*};
-use half::f16;
+use cubecl::{intrinsic, prelude::*};
 
-type Pair = Vector<f16, Const<2>>;
-
-#[cube]
-pub fn multiply_add(row: Fragment, last_row: Fragment, column: Fragment, sums: &mut Array<Two>) {
-    let (mut left, mut right) = (Array::<Pair>::new(4usize), Array::<Pair>::new(2usize));
-    #[unroll]
-    for pair in 0..2usize {
-        left[2 * pair] = Pair::reinterpret(row.extract(pair));
-        left[2 * pair + 1] = Pair::reinterpret(last_row.extract(pair));
-        right[pair] = Pair::reinterpret(column.extract(pair));
-    }
-    let instruction = MmaDefinition::<f16, f16, f32>::new(16usize, 8usize, 16usize);
-    instruction.execute_inplace(&left, &right, sums);
+fn form(mma: Mma) -> String {
+    let (depth, kind) = match mma {
+        Mma::SyncFp8 => (32, "e4m3"),
+        Mma::Halves(_, half) => (16, half.name()),
+        _ => (16, "f16"),
+    };
+    format!("m16n8k{depth}.row.col.f32.{kind}.{kind}.f32")
 }
 
-/// CubeCL's own form of this has a qualifier that `ptxas` accepts only for sm_120.
 #[cube]
-pub fn multiply_add_fp8(
+pub fn multiply_add(
     row: Fragment,
     last_row: Fragment,
     column: Fragment,
     sums: &mut Array<Two>,
+    #[comptime] mma: Mma,
 ) {
     let (mut rows, mut addends) = (Sequence::<u32>::new(), Sequence::<Two>::new());
     #[unroll]
@@ -35,7 +28,7 @@ pub fn multiply_add_fp8(
         rows.push(last_row.extract(half));
         addends.push(sums[half]);
     }
-    let results = mma_sync("m16n8k32.row.col.f32.e4m3.e4m3.f32", rows, column, addends);
+    let results = mma_sync(mma, rows, column, addends);
     #[unroll]
     for half in 0..2usize {
         let mut two = Two::empty();
@@ -47,13 +40,13 @@ pub fn multiply_add_fp8(
 
 #[cube]
 fn mma_sync(
-    #[comptime] form: &str,
+    #[comptime] mma: Mma,
     rows: Sequence<u32>,
     column: Fragment,
     addends: Sequence<Two>,
 ) -> Sequence<f32> {
     intrinsic!(|scope| {
-        let text = format!("mma.sync.aligned.{form} $out, $rows, $column, $addends;");
+        let text = format!("mma.sync.aligned.{} $out, $rows, $column, $addends;", form(mma));
         ptx!(scope, text, rows, column, addends).pure().returning_many(4)
     })
 }

@@ -1,16 +1,18 @@
-//! The GEMM on Hopper's tensor cores with `wgmma`, which multiplies FP8 straight from shared
-//! memory.
+//! The GEMM on Hopper's tensor cores with `wgmma`, which multiplies straight from shared memory.
 //!
 //! The kernel is persistent and warp-specialised. A cube's first warpgroup is the producer: it
-//! issues the TMA copies that fill a ring buffer of stages, a block each, and gives most of its
+//! issues the copies that fill a ring buffer of stages, a block each, and gives most of its
 //! registers to the consumers. Those multiply: while one scales its last products, another has the
 //! tensor cores. The cubes of a cluster have neighbouring tiles, and each multicasts its part of a
 //! shared operand to all of them.
 
+mod halves;
 mod kernel;
-mod producer;
 mod ring;
+mod scaled;
+mod schedule;
 mod shape;
+mod store;
 
 pub use kernel::hopper_gemm;
-pub use shape::Hopper;
+pub use shape::{Feed, Hopper};

@@ -1,66 +1,133 @@
 //! A tile's sizes, and its layout in shared memory.
 
-use crate::common::blocks::{BLOCK, SCALE_ROWS};
+use crate::common::{
+    blocks::{BLOCK, CHUNK, SCALE_ROWS},
+    hopper::{
+        pipeline::BARRIER_BYTES,
+        tensor_map::MAP_BYTES,
+        wgmma::{GROUP_ROWS, GROUP_UNITS},
+    },
+};
 
-/// The tokens of a warpgroup, which one instruction takes.
-pub const GROUP_TOKENS: usize = 64;
-const GROUP_UNITS: usize = 128;
-/// What a cube may have on any Hopper chip.
-const SHARED_BYTES: usize = 227 * 1024;
-/// A stage's two mbarriers.
-pub const BARRIER_BYTES: usize = 16;
+/// The tokens of a consumer plane.
+pub const PLANE_TOKENS: usize = 16;
+pub const PRODUCER_PLANES: usize = 4;
 /// The weights' scales in the smallest copy. A tile's are all in one such window.
 pub const WINDOW_SCALES: usize = 4;
-const MOST_STAGES: usize = 16;
+/// What a cube may have on any Hopper chip, and what each of two on a processor may.
+const SHARED_BYTES: [usize; 2] = [227 << 10, 112 << 10];
+const MOST_STAGES: usize = 32;
+
+/// How stages are filled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Feed {
+    /// FP8, by bulk copies of its blocks and scales.
+    Blocks,
+    /// Plain rows, 16 bytes a lane. It starts soonest, but cannot multicast.
+    Chunks,
+    /// Plain rows, through tensor maps.
+    Boxes,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Hopper {
-    /// The consumer warpgroups.
-    pub groups: usize,
-    /// 32, 64 or 128.
+    /// Whole warpgroups, or else whole planes of one. Its other rows multiply whatever follows.
+    pub tokens: usize,
+    /// A multiple of 16, and for FP8 32, 64 or 128.
     pub outputs: usize,
     /// The cubes of a cluster along the tokens, and along the outputs.
     pub cluster: [usize; 2],
+    pub feed: Feed,
+    /// The outputs that pass through shared memory at once, to be stored while the next tile is
+    /// summed. With 0, lanes store their own.
+    pub staged: usize,
+    /// Whether it leaves half the shared memory, so that the next kernel can start beside it.
+    pub is_compact: bool,
 }
 
 impl Hopper {
-    pub fn tokens(self) -> usize {
-        self.groups * GROUP_TOKENS
+    /// The consumer warpgroups.
+    pub fn groups(self) -> usize {
+        self.tokens.div_ceil(GROUP_ROWS)
     }
 
     pub fn units(self) -> usize {
-        (self.groups + 1) * GROUP_UNITS
+        (self.groups() + 1) * GROUP_UNITS
     }
 
     pub fn cluster_cubes(self) -> usize {
         self.cluster[0] * self.cluster[1]
     }
 
+    /// A cube's tensor maps.
+    pub fn map_bytes(self) -> usize {
+        if self.feed == Feed::Boxes { 2 * MAP_BYTES } else { 0 }
+    }
+
     pub(super) fn scale_groups(self) -> usize {
         self.outputs / SCALE_ROWS
     }
 
+    /// What completes a stage's full barrier.
+    pub(super) fn arrivals(self) -> usize {
+        match self.feed {
+            Feed::Blocks => PRODUCER_PLANES,
+            Feed::Chunks => 32,
+            Feed::Boxes => 2,
+        }
+    }
+
     /// A stage's codes: the tokens', then the weights'.
     pub(super) fn code_bytes(self) -> usize {
-        (self.tokens() + self.outputs) * BLOCK
+        (self.tokens + self.outputs) * BLOCK
     }
 
     /// A stage's scales: the tokens', then the weights'.
     pub(super) fn scale_bytes(self) -> usize {
-        (self.tokens() + WINDOW_SCALES) * size_of::<f32>()
+        if self.feed == Feed::Blocks { (self.tokens + WINDOW_SCALES) * size_of::<f32>() } else { 0 }
     }
 
-    pub(super) fn stage_bytes(self) -> usize {
-        self.code_bytes() + self.scale_bytes() + BARRIER_BYTES
+    /// A token's staged outputs, with padding that avoids bank conflicts.
+    pub(super) fn staged_pitch(self) -> usize {
+        if self.staged > 0 { 2 * self.staged + CHUNK } else { 0 }
     }
 
     pub(super) fn stages(self) -> usize {
-        (SHARED_BYTES / self.stage_bytes()).min(MOST_STAGES)
+        let rest = self.overhang() + self.map_bytes() + self.tokens * self.staged_pitch();
+        let stage = self.code_bytes() + self.scale_bytes() + BARRIER_BYTES;
+        ((SHARED_BYTES[usize::from(self.is_compact)] - rest) / stage).min(MOST_STAGES)
+    }
+
+    /// Where these start, after all stages' codes: the drafts of tensor maps, the staged outputs, the
+    /// scales and the barriers. The last is the end.
+    pub(super) fn offsets(self) -> [usize; 5] {
+        let stages = self.stages();
+        let mut end = 0;
+        [
+            stages * self.code_bytes() + self.overhang(),
+            self.map_bytes(),
+            self.tokens * self.staged_pitch(),
+            stages * self.scale_bytes(),
+            stages * BARRIER_BYTES,
+        ]
+        .map(|bytes| {
+            end += bytes;
+            end
+        })
+    }
+
+    /// What an instruction's rows reach past the last stage.
+    fn overhang(self) -> usize {
+        (GROUP_ROWS * BLOCK).saturating_sub(self.code_bytes())
     }
 
     /// The registers of a producer unit and of a consumer unit, if an even share is too few for the
-    /// consumer. Together they are what the cube starts with.
+    /// consumer. Together they are at most what the cube starts with.
     pub(super) fn registers(self) -> Option<[usize; 2]> {
-        (self.groups == 3).then_some([32, 160])
+        match self.groups() {
+            3 => Some([32, 160]),
+            2 if self.outputs > 128 => Some([40, 232]),
+            _ => None,
+        }
     }
 }

@@ -1,5 +1,5 @@
 use crate::{
-    common::{cast::narrow, grid::*, weight::*},
+    common::{cast::narrow, dependent_launch::await_earlier_kernels, grid::*, weight::*},
     sampling::selection::{batch::*, chunk::*, rank::*, scratch::INVALID},
 };
 use cubecl::prelude::*;
@@ -11,6 +11,7 @@ pub fn apply_mask<F: Float, N: Size>(
     output_stride: usize,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (index, chunk) = (grid_row(), row_unit());
     if index >= batch.rows || chunk >= batch.dense_chunks {
         terminate!();

@@ -1,7 +1,7 @@
 //! Writes the final probability of every token.
 
 use crate::{
-    common::{grid::*, weight::*},
+    common::{dependent_launch::await_earlier_kernels, grid::*, weight::*},
     sampling::selection::{batch::*, chunk::*, finish::flag, rank::*, scratch::*, tally::*},
 };
 use cubecl::prelude::*;
@@ -38,6 +38,7 @@ pub fn write_dense<F: Float, N: Size>(
     #[comptime] log: bool,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let (index, chunk) = (grid_row(), row_unit());
     if index >= batch.rows || chunk >= batch.dense_chunks {
         terminate!();
@@ -76,6 +77,7 @@ pub fn write_adjusted<F: Float, N: Size>(
     #[comptime] log: bool,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {
         terminate!();

@@ -1,5 +1,6 @@
 //! Ends a step in a launch of its own, for when earlier launches need the slots unchanged.
 
+use crate::common::dependent_launch::await_earlier_kernels;
 use crate::{
     common::grid::grid_row,
     sampling::selection::{
@@ -15,6 +16,7 @@ pub fn finish_step<F: Float, N: Size>(
     draws: &mut Draws,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {
         terminate!();

@@ -2,7 +2,7 @@
 
 use super::distribution::probability;
 use crate::{
-    common::{grid::grid_row, weight::*},
+    common::{dependent_launch::await_earlier_kernels, grid::grid_row, weight::*},
     sampling::selection::{
         batch::*, candidates::CAPACITY, chunk::RUN, histogram::Histogram, rank::*, scratch::*,
         search::*, tally::Tally, window::Window,
@@ -31,6 +31,7 @@ pub fn write_logprobs<F: Float, N: Size>(
     top: ComptimeOption<&mut Top>,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {
         terminate!();

@@ -15,7 +15,7 @@ use super::{
     tally::*,
     threshold::{visited, visits},
 };
-use crate::common::{grid::*, reduce::Reducer};
+use crate::common::{dependent_launch::await_earlier_kernels, grid::*, reduce::Reducer};
 use cubecl::prelude::*;
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
@@ -24,6 +24,7 @@ pub fn filter_candidates<F: Float, N: Size>(
     draws: ComptimeOption<&mut Draws>,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {
         terminate!();

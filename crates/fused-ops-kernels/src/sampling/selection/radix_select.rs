@@ -11,6 +11,7 @@ use super::{
     search::*,
     tally::*,
 };
+use crate::common::dependent_launch::await_earlier_kernels;
 use crate::common::grid::grid_row;
 use cubecl::prelude::*;
 
@@ -29,6 +30,7 @@ pub fn radix_select<F: Float, N: Size>(
     parts: u32,
     #[define(F)] _dtype: ElemType,
 ) {
+    await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {
         terminate!();

@@ -1,11 +1,12 @@
 //! The one pass over the logits: a unit summarises a chunk in its registers.
 
 use super::{batch::*, chunk::*, rank::*};
-use crate::common::{grid::*, weight::*};
+use crate::common::{dependent_launch::await_earlier_kernels, grid::*, weight::*};
 use cubecl::prelude::*;
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: ElemType) {
+    await_earlier_kernels();
     // Backwards, so that the adjusted tokens, with their long chains of loads, start first.
     let chunk = cubes_after(CUBE_POS_X, CUBE_COUNT_X) * CUBE_DIM + UNIT_POS;
     let index = grid_row();

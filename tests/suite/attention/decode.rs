@@ -1,15 +1,14 @@
+use super::{Case, config, tensor_core_head};
 use crate::{
     layers::{assert_rows, noise},
     support::*,
 };
 use burn::tensor::{DType, Device, Int, Tensor};
-use burn_fused_ops::{AttentionOptions, KvCache, KvCacheConfig, Pages, Plan};
-use fused_ops_reference::{Expected, attend, fp8};
-use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
+use burn_fused_ops::{AttentionOptions, Pages, Plan};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype(
-        "attention::ragged_batches_match_the_reference",
+        "attention::decode::ragged_batches_match_the_reference",
         ragged_batches_match_the_reference,
     );
     tests!(suite, Needs::Nothing;
@@ -18,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         fp8_scales_at_their_limits_match_the_reference,
         extreme_scores_match_the_reference,
         long_contexts_match_the_reference,
+        skewed_batches_match_the_reference,
         nothing_but_a_sequences_own_tokens_is_seen,
         views_and_projections_give_the_same,
         seventy_thousand_sequences_work,
@@ -25,104 +25,6 @@ pub fn register(suite: &mut Suite) {
     );
     tests!(suite, Needs::Large(DType::BF16); model_sizes_match_the_reference);
     tests!(suite, Needs::TensorCores; every_fp8_geometry_matches_the_reference);
-}
-
-/// Sequences on shuffled pages of a cache of noise.
-pub struct Case {
-    pub cache: KvCache,
-    /// For each slot and head, as the cache holds them.
-    held: [Vec<Vec<f32>>; 2],
-    pub queries: Tensor<3>,
-    pub table: Vec<Vec<i32>>,
-    lengths: Vec<i32>,
-}
-
-impl Case {
-    pub fn new(mut config: KvCacheConfig, group: usize, lengths: &[i32], device: &Device) -> Self {
-        let KvCacheConfig { page_size, kv_heads, head_size, dtype, .. } = config;
-        let needs = lengths.iter().map(|&length| (length as usize).div_ceil(page_size));
-        config.pages = needs.clone().sum::<usize>() + 1;
-        let mut free: Vec<i32> = (1..config.pages as i32).collect();
-        free.shuffle(&mut StdRng::seed_from_u64(0));
-        let width = needs.clone().max().unwrap().max(1);
-        let table = needs
-            .map(|need| free.drain(..need).chain([-1].repeat(width - need)).collect())
-            .collect();
-
-        let (cache, slots) = (KvCache::new(config, device).unwrap(), config.pages * page_size);
-        let queries = noise([lengths.len(), group * kv_heads, head_size], dtype, 3, device);
-        let mut case =
-            Self { cache, held: Default::default(), queries, table, lengths: lengths.to_vec() };
-        case.fill([1, 2].map(|seed| noise([slots, kv_heads, head_size], dtype, seed, device)));
-        case
-    }
-
-    /// Writes every slot.
-    fn fill(&mut self, [keys, values]: [Tensor<3>; 2]) {
-        self.held = [keys.clone(), values.clone()].map(read);
-        for (held, scale) in
-            self.held.iter_mut().zip(self.cache.config().fp8_scales.into_iter().flatten())
-        {
-            let through =
-                |value: f32| fp8::decode(fp8::encode((value / scale).into())) as f32 * scale;
-            held.iter_mut().flatten().for_each(|value| *value = through(*value));
-        }
-        let slots = i32s(&(0..keys.dims()[0] as i32).collect::<Vec<_>>(), &keys.device());
-        self.cache.write(keys, values, slots);
-    }
-
-    /// Changes the keys and values of a case in f32.
-    fn edit(&mut self, edit: impl FnOnce(&mut [Vec<Vec<f32>>; 2])) {
-        let (config, device) = (self.cache.config(), &self.queries.device());
-        let shape = [config.pages * config.page_size, config.kv_heads, config.head_size];
-        edit(&mut self.held);
-        self.fill(self.held.each_ref().map(|rows| f32s(rows, device).reshape(shape)));
-    }
-
-    pub fn pages(&self) -> Pages {
-        let device = &self.queries.device();
-        let table =
-            i32s(&self.table.concat(), device).reshape([self.table.len(), self.table[0].len()]);
-        Pages::new(table, i32s(&self.lengths, device))
-    }
-
-    pub fn want(&self, options: AttentionOptions) -> Vec<Vec<Expected>> {
-        let KvCacheConfig { pages, page_size, kv_heads, head_size, .. } = self.cache.config();
-        let heads = self.queries.dims()[1];
-        let head = |(row, query): (usize, &Vec<f32>)| {
-            let (table, kv_head) = (&self.table[row / heads], row % heads / (heads / kv_heads));
-            let end = (self.lengths[row / heads].max(0) as usize).min(table.len() * page_size);
-            let tokens: Vec<[&[f32]; 2]> = (end.saturating_sub(options.window.unwrap_or(end))..end)
-                .filter(|token| (0..pages as i32).contains(&table[token / page_size]))
-                .map(|token| table[token / page_size] as usize * page_size + token % page_size)
-                .map(|slot| self.held.each_ref().map(|held| &held[slot * kv_heads + kv_head][..]))
-                .collect();
-            attend(
-                query,
-                &tokens,
-                options.scale.unwrap_or(1.0 / (head_size as f32).sqrt()),
-                options.soft_cap,
-            )
-        };
-        read(self.queries.clone()).iter().enumerate().map(head).collect()
-    }
-
-    #[track_caller]
-    fn check(&mut self, options: AttentionOptions, plans: &[Plan]) {
-        let (want, pages) = (self.want(options), self.pages());
-        for &plan in plans {
-            let got = self.cache.attend(self.queries.clone(), &pages, options.with_plan(plan));
-            assert_rows(
-                got,
-                want.clone(),
-                &format!("{:?} {options:?}, {plan}", self.cache.config()),
-            );
-        }
-    }
-}
-
-fn config(page_size: usize, heads: [usize; 2], dtype: DType) -> KvCacheConfig {
-    KvCacheConfig::new([1, page_size], heads, dtype)
 }
 
 fn usual() -> (AttentionOptions, [Plan; 1]) {
@@ -149,11 +51,6 @@ fn every_group_size_matches_the_reference(device: &Device) {
         let mut case = Case::new(config(4, [2, head_size], DType::F32), group, &[70, 3], device);
         case.check(usual().0, &usual().1);
     }
-}
-
-/// The smallest head size that runs on tensor cores, where the device has them.
-pub fn tensor_core_head(device: &Device) -> usize {
-    hardware(device).map_or(32, |hardware| hardware.lanes.max(32) as usize)
 }
 
 fn fp8_scales_at_their_limits_match_the_reference(device: &Device) {
@@ -223,6 +120,15 @@ fn long_contexts_match_the_reference(device: &Device) {
     let mut case = Case::new(config(16, [1, 16], DType::F32), 2, &[32_768, 0, 4097], device);
     case.check(options, &plans);
     case.check(options.with_window(4096), &plans);
+}
+
+/// The long sequence has many ranges, and the others one, wherever it is in the batch.
+fn skewed_batches_match_the_reference(device: &Device) {
+    for (row, rows) in [(0, 3), (20, 41), (139, 140)] {
+        let mut lengths = cycled(&[5, 0, 70, 1], rows);
+        lengths[row] = 5000;
+        Case::new(config(16, [1, 8], DType::F32), 2, &lengths, device).check(usual().0, &usual().1);
+    }
 }
 
 fn model_sizes_match_the_reference(device: &Device) {

@@ -1,0 +1,28 @@
+//! The projection out of Burn's own ops, in f32.
+
+use crate::{
+    ops::gemm::output_shape,
+    support::{arguments::MaybeFloat, check::as_matrix, composition::f32_row},
+};
+use burn::{
+    backend::{Backend, TensorMetadata, tensor::FloatTensor},
+    tensor::FloatDType,
+};
+
+#[cfg(feature = "flex")]
+impl super::LinearOps for burn::backend::Flex {}
+
+pub fn project<B: Backend>(
+    input: FloatTensor<B>,
+    weight: FloatTensor<B>,
+    bias: MaybeFloat<B>,
+) -> FloatTensor<B> {
+    let (dtype, shape) = (input.dtype(), output_shape(&input.shape(), weight.shape()[0]));
+    let rows = as_matrix(&input.shape()).into();
+    let [input, weight] = [input, weight].map(|matrix| B::float_cast(matrix, FloatDType::F32));
+    let mut sums = B::float_matmul(B::float_reshape(input, rows), B::float_transpose(weight));
+    if let Some(bias) = bias.get() {
+        sums = B::float_add(sums, f32_row::<B>(bias, 2));
+    }
+    B::float_reshape(B::float_cast(sums, dtype.into()), shape)
+}

@@ -1,0 +1,112 @@
+//! A projection by plain weights, on the FP8 GEMM's kernels.
+
+#[cfg(feature = "autodiff")]
+mod autodiff;
+mod backend;
+#[cfg(feature = "kernels")]
+mod cube;
+mod fallback;
+mod tune;
+
+pub use backend::LinearOps;
+
+use crate::{
+    ops::gemm::output_shape,
+    support::{arguments::MaybeFloat, check::Op, setters::setters},
+    tune::Plan,
+};
+use burn::{backend::Dispatch, tensor::Tensor};
+use fused_ops_kernels::gemm::{Gemm, MAX_INPUTS, MAX_ROWS};
+use tune::LinearProblem;
+
+const LINEAR: Op = Op("linear");
+
+/// The options of [`linear_with`].
+///
+/// ```
+/// # use burn_fused_ops::{LinearOptions, Plan};
+/// assert_eq!(LinearOptions::default().plan, Plan::default());
+/// ```
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct LinearOptions {
+    /// How the work is laid over the device.
+    pub plan: Plan,
+}
+
+impl LinearOptions {
+    setters!(with_plan: plan = Plan);
+}
+
+/// `input × weightᵀ + bias` over the last dimension. The weight is `[outputs, inputs]`, as checkpoints
+/// store a projection or an embedding, and all three have one dtype.
+///
+/// A matrix is copied first unless its columns are adjacent and its rows are whole multiples of 16 bytes.
+///
+/// # Panics
+/// If a tensor has the wrong shape, dtype or device, or there are over 2^24 tokens, 2^24 outputs or 2^20
+/// inputs.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let device = Device::flex();
+/// let embedding = Tensor::<2>::from_floats([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]], &device);
+/// let logits = burn_fused_ops::linear(Tensor::<2>::from_floats([[2.0, 3.0]], &device), embedding, None);
+/// assert_eq!(logits.try_into_vec_as::<f32>()?, [2.0, 3.0, 5.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[track_caller]
+pub fn linear<const D: usize>(
+    input: Tensor<D>,
+    weight: Tensor<2>,
+    bias: Option<Tensor<1>>,
+) -> Tensor<D> {
+    linear_with(input, weight, bias, LinearOptions::default())
+}
+
+/// [`linear`] with options.
+///
+/// # Panics
+/// As that does, and if the device cannot run the plan.
+#[track_caller]
+pub fn linear_with<const D: usize>(
+    input: Tensor<D>,
+    weight: Tensor<2>,
+    bias: Option<Tensor<1>>,
+    options: LinearOptions,
+) -> Tensor<D> {
+    let ([tokens, width], dims @ [outputs, inputs]) =
+        (LINEAR.rows("an input", &input), weight.dims());
+    let (device, dtype) = (input.device(), input.dtype());
+    LINEAR.expect(width == inputs, format_args!("an input of width {inputs}"), width);
+    LINEAR.expect(weight.dtype() == dtype, format_args!("a weight in {dtype:?}"), weight.dtype());
+    LINEAR.same_device("a weight", weight.device(), &device);
+    if let Some(bias) = &bias {
+        LINEAR.expect(bias.dims() == [outputs], format_args!("a bias of {outputs}"), bias.dims());
+        LINEAR.expect(bias.dtype() == dtype, format_args!("a bias in {dtype:?}"), bias.dtype());
+        LINEAR.same_device("a bias", bias.device(), &device);
+    }
+    for (name, found, most) in [
+        ("tokens", tokens, MAX_ROWS),
+        ("outputs", outputs, MAX_ROWS),
+        ("inputs", inputs, MAX_INPUTS),
+    ] {
+        LINEAR.expect(found <= most, format_args!("at most {most} {name}"), found);
+    }
+    LINEAR.buffer(tokens * Gemm::pitch(outputs), dtype, &device);
+
+    let shape = output_shape(&input.shape(), outputs);
+    if tokens * outputs == 0 {
+        return Tensor::empty(shape, (&device, dtype));
+    }
+    if inputs == 0 {
+        let [input, weight] =
+            [tokens, outputs].map(|rows| Tensor::zeros([rows, 1], (&device, dtype)));
+        return linear_with::<2>(input, weight, bias, options).reshape(shape);
+    }
+    let plan = LINEAR.accept(options.plan.resolve(&LinearProblem { dims, dtype }, tokens, &device));
+    let (input, weight, bias) =
+        (input.into_dispatch(), weight.into_dispatch(), MaybeFloat::of(bias));
+    Tensor::from_dispatch(Dispatch::fused_linear(input, weight, bias, options.with_plan(plan)))
+}

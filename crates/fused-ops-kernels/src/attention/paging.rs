@@ -1,0 +1,139 @@
+//! Where each sequence's queries and cached tokens are.
+
+use crate::common::{per_row::RowValues, variant::Variant};
+use cubecl::prelude::*;
+
+#[derive(CubeLaunch, CubeType)]
+pub struct Paging {
+    table: Box<[i32]>,
+    lengths: RowValues<i32>,
+    /// Each sequence's first query, and then the end of the last. Without them each has one.
+    starts: ComptimeOption<RowValues<i32>>,
+    pub sequences: usize,
+    /// The queries of all sequences, in tokens.
+    pub tokens: usize,
+    table_stride: usize,
+    /// The tokens that a row of the table has room for.
+    capacity: u32,
+    window: u32,
+    /// In the cache.
+    pages: u32,
+    #[cube(comptime)]
+    page_size: usize,
+    #[cube(comptime)]
+    _variant: Variant,
+}
+
+/// The cached tokens that a query sees.
+#[derive(CubeType)]
+pub struct Visible {
+    pub sequence: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+/// A run of queries. The tokens before the first sequence's and after the last one's are segments too,
+/// with nothing cached.
+#[derive(CubeType)]
+pub struct Segment {
+    pub sequence: usize,
+    pub first: usize,
+    pub queries: usize,
+    length: usize,
+}
+
+#[derive(CubeType)]
+pub struct Slot {
+    /// One that does not exist is the cache's first.
+    pub number: usize,
+    pub exists: bool,
+}
+
+#[cube]
+impl Paging {
+    /// For the query of `token`.
+    pub fn visible(&self, token: usize) -> Visible {
+        if comptime![self.starts.is_some()] {
+            let segment = self.segment(self.find_segment(token, 1usize, 1usize, false));
+            self.visible_to(&segment, token - min(segment.first, token))
+        } else {
+            self.within_window(token, self.length(token))
+        }
+    }
+
+    /// For a segment's query number `query`. Its queries are its sequence's last tokens.
+    pub fn visible_to(&self, segment: &Segment, query: usize) -> Visible {
+        let later = segment.queries - min(query + 1, segment.queries);
+        self.within_window(segment.sequence, segment.length - min(later, segment.length))
+    }
+
+    /// There are two more than the sequences.
+    pub fn segment(&self, number: usize) -> Segment {
+        let (first, sequence) = (self.boundary(number), min(max(number, 1), self.sequences) - 1);
+        let length = select(number == sequence + 1, self.length(sequence), 0);
+        Segment { sequence, first, queries: max(self.boundary(number + 1), first) - first, length }
+    }
+
+    /// The last segment whose [`first_place`](Self::first_place) is at most `wanted`.
+    pub fn find_segment(
+        &self,
+        wanted: usize,
+        #[comptime] times: usize,
+        #[comptime] over: usize,
+        #[comptime] is_spaced: bool,
+    ) -> usize {
+        let (mut low, mut high) = (0usize, self.sequences + 2);
+        while high - low > 1 {
+            let middle = (low + high) / 2;
+            let is_past = self.first_place(middle, times, over, is_spaced) > wanted;
+            low = select(is_past, low, middle);
+            high = select(is_past, middle, high);
+        }
+        low
+    }
+
+    /// A segment's first token `times` a number and `over` another. If `is_spaced`, each segment has
+    /// one more place, so that none need share one with the next.
+    pub fn first_place(
+        &self,
+        number: usize,
+        #[comptime] times: usize,
+        #[comptime] over: usize,
+        #[comptime] is_spaced: bool,
+    ) -> usize {
+        self.boundary(number) * times / over + select(is_spaced.runtime(), number, 0)
+    }
+
+    /// The page of a sequence's `token`, which the table has room for.
+    pub fn page(&self, sequence: usize, token: usize) -> u32 {
+        // A negative id becomes too large.
+        u32::reinterpret(
+            self.table[sequence * self.table_stride + token / comptime![self.page_size]],
+        )
+    }
+
+    pub fn slot(&self, page: u32, token: usize) -> Slot {
+        let (page_size, exists) = (comptime![self.page_size], page < self.pages);
+        Slot { number: select(exists, page as usize * page_size + token % page_size, 0), exists }
+    }
+
+    fn length(&self, sequence: usize) -> usize {
+        min(max(self.lengths.at(sequence), 0) as u32, self.capacity) as usize
+    }
+
+    fn within_window(&self, sequence: usize, end: usize) -> Visible {
+        Visible { sequence, start: end - min(end, self.window as usize), end }
+    }
+
+    /// A segment's first token.
+    fn boundary(&self, number: usize) -> usize {
+        let mut token = select(number == 0, 0, self.tokens);
+        #[comptime]
+        if let ComptimeOption::Some(starts) = &self.starts {
+            if number > 0 && number <= self.sequences + 1 {
+                token = min(max(starts.at(number - 1), 0) as usize, self.tokens);
+            }
+        }
+        token
+    }
+}

@@ -1,0 +1,94 @@
+//! The kernel on Hopper's `wgmma`, after FlashAttention-3.
+//!
+//! It is persistent and warp-specialised. A producer warpgroup gathers queries, keys and values into
+//! rings in shared memory, and two consumers have 64 rows each. A consumer scores one block while it
+//! adds the values of the one before, and the two take turns on the tensor cores.
+
+mod consumer;
+mod producer;
+mod rings;
+
+use super::query_tile::Grouping;
+use crate::{
+    attention::{finish::Finish, paging::Paging, score::Scoring},
+    common::{
+        Half,
+        dependent_launch::await_earlier_kernels,
+        hopper::{
+            barrier::set_registers,
+            wgmma::{GROUP_ROWS, GROUP_UNITS},
+        },
+        view::Strided,
+    },
+    kv_cache::store::StoreView,
+};
+use cubecl::prelude::*;
+use rings::Rings;
+
+const CONSUMERS: usize = 2;
+/// In a tile of queries, and in a block of keys or values.
+pub const ROWS: usize = CONSUMERS * GROUP_ROWS;
+/// Of a producer unit and of a consumer unit. Together they are what the cube starts with.
+const REGISTERS: [usize; 2] = [56, 224];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Hopper {
+    /// 64 or 128.
+    pub head_size: usize,
+    pub half: Half,
+    pub takes_turns: bool,
+}
+
+impl Hopper {
+    pub fn units(self) -> usize {
+        (CONSUMERS + 1) * GROUP_UNITS
+    }
+
+    /// The 16-byte chunks of a head.
+    fn chunks(self) -> usize {
+        self.head_size / 8
+    }
+}
+
+/// `N` is 8, and the cache holds `F`.
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
+pub fn prefill_hopper<F: Float, N: Size, W: Size>(
+    queries: &Strided<F, N>,
+    output: &mut Strided<F, N>,
+    keys: &StoreView<F, N, W>,
+    values: &StoreView<F, N, W>,
+    finish: &mut Finish,
+    paging: &Paging,
+    scoring: &Scoring,
+    grouping: &Grouping,
+    #[comptime] plan: Hopper,
+    #[define(F)] _dtype: ElemType,
+) {
+    // The broadcast tells the assembler that this is uniform over a plane.
+    let (plane, rings) = (plane_broadcast(UNIT_POS / 32, 0u32), Rings::open(plan));
+    await_earlier_kernels();
+    if plane < 4 {
+        set_registers("dec", comptime![REGISTERS[0]]);
+        producer::produce::<F, N, W>(queries, keys, values, &rings, paging, grouping, plan);
+    } else {
+        set_registers("inc", comptime![REGISTERS[1]]);
+        consumer::consume::<F, N>(
+            output,
+            finish,
+            &rings,
+            paging,
+            scoring,
+            grouping,
+            plane - 4,
+            plan,
+        );
+    }
+}
+
+/// The cube's tile in each round. Tiles get shorter, so every other round goes backwards.
+#[cube]
+fn item_in(round: usize) -> usize {
+    let place = select(round.is_multiple_of(2), CUBE_POS_X, CUBE_COUNT_X - 1 - CUBE_POS_X);
+    round * CUBE_COUNT_X as usize + place as usize
+}

@@ -1,0 +1,115 @@
+//! The producer warpgroup. Each unit looks up one row of a stage, and its plane copies their 32.
+
+use super::{Hopper, ROWS, item_in, rings::*};
+use crate::{
+    attention::{
+        paging::Paging,
+        prefill::query_tile::{Grouping, QueryTile},
+    },
+    common::{
+        assembly::{global_address, store_shared},
+        hopper::{barrier, copy, pipeline::Cursor},
+        view::Strided,
+    },
+    kv_cache::store::StoreView,
+};
+use cubecl::prelude::*;
+
+/// A plane's rows of a stage.
+#[derive(CubeType, CubeTypeMut)]
+struct Sources {
+    /// The first chunk of this lane's.
+    start: usize,
+    /// A bit for each that exists. The others become zeros, as another sequence's slot may hold NaN.
+    present: u32,
+}
+
+#[cube]
+impl Sources {
+    /// The whole plane must call.
+    fn new(start: usize, exists: bool) -> Sources {
+        let mut sources = Sources { start: 0, present: 0 };
+        sources.start = start;
+        sources.present = plane_ballot(exists).extract(0usize);
+        sources
+    }
+
+    /// Fills the ring's next stage, which must be empty.
+    fn copy(&self, base: u64, ring: &Ring, cursor: &mut Cursor, #[comptime] plan: Hopper) {
+        let (chunks, lane) = (comptime![plan.chunks()], UNIT_POS as usize % 32);
+        let (chunk, stage) = (lane % chunks, ring.stage(&*cursor));
+        let (base, present) =
+            (base + (chunk * CHUNK_BYTES) as u64, self.present >> (lane / chunks) as u32);
+        let first_row = UNIT_POS as usize / 32 * 32 + lane / chunks;
+        #[unroll]
+        for step in 0..chunks {
+            let skipped = comptime![step * 32 / chunks];
+            let start = plane_shuffle(self.start, (lane / chunks + skipped) as u32);
+            // The swizzle repeats every eight rows.
+            let place = swizzled(first_row + skipped % 8, chunk)
+                + comptime![skipped / 8 * 8 * PANEL_CHUNKS];
+            let valid = select((present >> skipped as u32) & 1 == 1, CHUNK_BYTES as u32, 0);
+            copy::chunk(
+                stage + (place * CHUNK_BYTES) as u32,
+                base + start as u64 * CHUNK_BYTES as u64,
+                valid,
+            );
+        }
+        copy::arrive_after_chunks(ring.pipeline.full_barrier(&*cursor));
+        ring.pipeline.advance(cursor);
+    }
+}
+
+/// A block's keys go before the values of the one before, which is the order that they are used in.
+#[cube]
+pub fn produce<F: Float, N: Size, W: Size>(
+    queries: &Strided<F, N>,
+    keys: &StoreView<F, N, W>,
+    values: &StoreView<F, N, W>,
+    rings: &Rings,
+    paging: &Paging,
+    grouping: &Grouping,
+    #[comptime] plan: Hopper,
+) {
+    let (mut query_cursor, mut key_cursor, mut value_cursor) =
+        (Cursor::start(), Cursor::start(), Cursor::start());
+    let (unit, kv_heads, mut round) = (UNIT_POS as usize, grouping.kv_heads, 0usize);
+    while item_in(round) < grouping.tiles * kv_heads {
+        let item = item_in(round);
+        let tile = QueryTile::new(paging, grouping, item / kv_heads, item % kv_heads, ROWS);
+        round += 1;
+        if tile.rows > 0 {
+            let mut page = tile.page(paging, tile.start + unit);
+            let mut previous = Sources::new(queries.index(tile.coord(unit), 0), unit < tile.rows);
+            rings.queries.pipeline.wait_empty(&query_cursor);
+            previous.copy(global_address(&queries.data), &rings.queries, &mut query_cursor, plan);
+
+            let blocks = tile.blocks(ROWS);
+            for block in 0..blocks + 1 {
+                let key = tile.start + block * ROWS + unit;
+                let slot = paging.slot(page, key);
+                page = tile.page(paging, key + ROWS);
+                let start = (slot.number * kv_heads + tile.kv_head) * comptime![plan.chunks()];
+                let sources = Sources::new(start, slot.exists);
+                if block < blocks {
+                    rings.keys.pipeline.wait_empty(&key_cursor);
+                    if UNIT_POS.is_multiple_of(32) {
+                        store_shared(rings.mask(&key_cursor, UNIT_POS / 32), sources.present);
+                    }
+                    barrier::arrive_in_cluster(
+                        rings.keys.pipeline.full_barrier(&key_cursor),
+                        1usize,
+                    );
+                    sources.copy(keys.address(), &rings.keys, &mut key_cursor, plan);
+                }
+                if block > 0 {
+                    rings.values.pipeline.wait_empty(&value_cursor);
+                    previous.copy(values.address(), &rings.values, &mut value_cursor, plan);
+                }
+                previous.start = sources.start;
+                previous.present = sources.present;
+            }
+        }
+    }
+    copy::await_chunks();
+}

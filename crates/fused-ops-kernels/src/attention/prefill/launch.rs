@@ -1,0 +1,80 @@
+use super::{
+    PrefillPlan,
+    hopper::{self, prefill_hopper},
+    plan::Kernel,
+    query_tile::{GroupingLaunch, tile_count},
+    tiles::{self, prefill_tiles},
+};
+use crate::{
+    attention::{Attention, AttentionPlan, score::Scoring},
+    common::{Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid},
+    kv_cache::Store,
+};
+use cubecl::prelude::*;
+
+/// The 16-bit values of one load.
+const VECTOR: usize = 8;
+
+impl Attention<'_> {
+    /// Runs it on ragged queries, whose `starts` it must have.
+    ///
+    /// # Panics
+    /// If the buffers do not agree. Unchecked launches rely on this.
+    pub fn launch_ragged(&self, client: &Client, plan: PrefillPlan) -> Result<(), Refusal> {
+        assert!(self.starts.is_some(), "ragged queries need their starts");
+        let hardware = Hardware::of(client);
+        let (dtype, [tokens, heads, head_size]) = (self.queries.dtype, self.queries.shape);
+        let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
+        let scale = self.scale * keys.fp8_scale.unwrap_or(1.0);
+        let fits_tiles = binder.vector == VECTOR && (scale.is_normal() || self.scale == 0.0);
+
+        let (kv_heads, sequences) = (self.kv_heads(), self.table.rows());
+        let group = heads / kv_heads;
+        macro_rules! launch {
+            ($kernel:ident, $grid:expr, $tiles:expr, $stored:expr, $settings:expr) => {
+                // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
+                // their agreement. The kernel clamps each start, length, token and page.
+                unsafe {
+                    launch_or_collect!($kernel(
+                        client,
+                        $grid,
+                        CubeDim::new_1d($settings.units() as u32),
+                        binder.addresses,
+                        VECTOR,
+                        Store::word_vector(VECTOR),
+                        binder.bind(self.queries),
+                        binder.bind_as(self.output, $stored),
+                        keys.arg(dtype, kv_heads * head_size, VECTOR),
+                        values.arg(dtype, kv_heads * head_size, VECTOR),
+                        self.finish(),
+                        self.paging(),
+                        Scoring::arg(scale, self.soft_cap),
+                        GroupingLaunch::new($tiles, kv_heads, group),
+                        $settings,
+                        dtype,
+                    ))
+                }
+            };
+        }
+        match plan.0 {
+            Kernel::Hopper(settings) if fits_tiles => {
+                let count = tile_count(tokens * group, sequences, hopper::ROWS);
+                let persistent = (count * kv_heads).min(hardware.processors as usize);
+                launch!(
+                    prefill_hopper,
+                    CubeCount::new_1d(persistent as u32),
+                    count,
+                    VECTOR,
+                    settings
+                );
+            }
+            Kernel::Tiles(settings) if fits_tiles => {
+                let count = tile_count(tokens * group, sequences, tiles::ROWS);
+                launch!(prefill_tiles, row_grid(count, kv_heads), count, tiles::QUAD, settings);
+            }
+            Kernel::PerToken(plan) => return self.launch(client, plan),
+            _ => return self.launch(client, AttentionPlan::best(&hardware, (), None)?),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,376 @@
+//! The kernel for any [`Mma`]. Each plane has 16 rows, and all share a block of keys and values in
+//! shared memory.
+//!
+//! A lane accumulates the scores of its own rows, so they serve as its fragment of the next product
+//! as they are. On NVIDIA the queries are the instruction's rows, and on AMD its columns. The other
+//! operand's lines are dealt out so that a lane gets runs of four adjacent keys, or output columns.
+
+use super::{
+    query_tile::{Grouping, QueryTile},
+    softmax::RowSoftmax,
+};
+use crate::{
+    attention::{finish::Finish, paging::Paging, score::Scoring},
+    common::{
+        Half, Hardware,
+        cast::narrow,
+        dependent_launch::await_earlier_kernels,
+        grid::grid_row,
+        mma::{self, Fragment, Mma, Two, line, multiply_add, part, zero_accumulators},
+        view::Strided,
+        weight::{NEG_INFINITY_BITS, from_bits},
+    },
+    kv_cache::store::StoreView,
+};
+use cubecl::prelude::*;
+
+const PLANES: usize = 4;
+/// In a tile.
+pub const ROWS: usize = PLANES * mma::ROWS;
+/// The values in a [`Fragment`], and in a [`Chunk`].
+pub const QUAD: usize = 4;
+const CHUNK: usize = 8;
+/// A lane keeps its share of a head's queries and sums in registers.
+const MAX_HEAD_SIZE: usize = 256;
+
+type Chunk = Vector<u32, Const<4>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tiles {
+    mma: Mma,
+    half: Half,
+    head_size: usize,
+}
+
+impl Tiles {
+    /// If the device's tensor cores can take such heads.
+    pub fn new(hardware: &Hardware, half: Half, head_size: usize) -> Option<Self> {
+        let mma = hardware.tensor_cores.on(half)?;
+        // With 32 lanes, the widest heads take more registers than there are.
+        let widest =
+            if mma.lanes() == 64 || mma.is_nvidia() { MAX_HEAD_SIZE } else { MAX_HEAD_SIZE / 2 };
+        (head_size.is_multiple_of(32) && head_size <= widest).then_some(Self {
+            mma,
+            half,
+            head_size,
+        })
+    }
+
+    pub fn units(self) -> usize {
+        PLANES * self.mma.lanes()
+    }
+
+    /// In a block.
+    fn keys(self) -> usize {
+        if self.head_size > 128 { 16 } else { 64 }
+    }
+
+    /// In a head.
+    fn chunks(self) -> usize {
+        self.head_size / CHUNK
+    }
+
+    /// The chunks from one staged key to the next, with padding against bank conflicts.
+    fn key_pitch(self) -> usize {
+        self.chunks() / 8 * 8 + if self.mma.is_nvidia() { 4 } else { self.chunks() % 8 + 1 }
+    }
+
+    /// The fragments from one staged run of values to the next.
+    fn value_pitch(self) -> usize {
+        self.head_size + 2
+    }
+
+    /// The sums that an instruction gives a lane for one row.
+    fn row_sums(self) -> usize {
+        self.mma.accumulators() / self.mma.lane_rows()
+    }
+}
+
+/// The key, or the output column, that this lane supplies to instruction number `index`.
+#[cube]
+fn supplied(#[comptime] index: usize, #[comptime] mma: Mma) -> usize {
+    if comptime![mma.is_nvidia()] {
+        line(mma) / 2 * QUAD + line(mma) % 2 + comptime![index / 2 * 16 + index % 2 * 2]
+    } else {
+        line(mma) + comptime![index * 16]
+    }
+}
+
+/// The key, or the output column, of a row's sum number `index` in this lane.
+#[cube]
+fn summed(#[comptime] index: usize, #[comptime] mma: Mma) -> usize {
+    let run = comptime![16 / mma.parts()];
+    part(mma) * run + comptime![index / run * 16 + index % run]
+}
+
+/// A lane's sums for its rows, over some keys or output columns.
+#[derive(CubeType)]
+struct Sums {
+    /// Of each instruction.
+    accumulators: Sequence<Array<Two>>,
+    #[cube(comptime)]
+    plan: Tiles,
+}
+
+#[cube]
+impl Sums {
+    fn zeros(#[comptime] width: usize, #[comptime] plan: Tiles) -> Sums {
+        let mut accumulators = Sequence::<Array<Two>>::new();
+        #[unroll]
+        for _ in 0..comptime![width / plan.mma.columns()] {
+            accumulators.push(zero_accumulators(comptime![plan.mma.accumulators()]));
+        }
+        Sums { accumulators, plan }
+    }
+
+    /// `own` and `last_own` are of the lane's rows. The whole plane must call.
+    fn add(
+        &mut self,
+        #[comptime] instruction: usize,
+        own: Fragment,
+        last_own: Fragment,
+        other: Fragment,
+    ) {
+        let (mma, sums) = (comptime![self.plan.mma], self.accumulators.index_mut(instruction));
+        if comptime![mma.is_nvidia()] {
+            multiply_add(own, last_own, other, sums, mma);
+        } else {
+            multiply_add(other, other, own, sums, mma);
+        }
+    }
+
+    fn get(&self, #[comptime] row: usize, #[comptime] index: usize) -> f32 {
+        let each = comptime![self.plan.row_sums()];
+        let place = comptime![row * each + index % each];
+        self.accumulators.index(comptime![index / each])[comptime![place / 2]]
+            .extract(comptime![place % 2])
+    }
+
+    fn scale(&mut self, #[comptime] row: usize, factor: f32) {
+        let pairs = comptime![self.plan.row_sums() / 2];
+        #[unroll]
+        for instruction in 0..self.accumulators.len() {
+            let sums = self.accumulators.index_mut(instruction);
+            #[unroll]
+            for pair in 0..pairs {
+                sums[comptime![row * pairs + pair]] *= Two::new(factor);
+            }
+        }
+    }
+}
+
+/// A block in shared memory. Keys that do not exist are zeros, as another sequence's slot may hold NaN.
+#[derive(CubeType)]
+struct Block {
+    /// `[key, chunk]`.
+    keys: Shared<[Chunk]>,
+    /// `[run of four keys, column]`.
+    values: Shared<[Fragment]>,
+    /// For each run, a bit for each key that exists.
+    present: Shared<[u32]>,
+    #[cube(comptime)]
+    plan: Tiles,
+}
+
+#[cube]
+impl Block {
+    fn new(#[comptime] plan: Tiles) -> Block {
+        let runs = comptime![plan.keys() / QUAD];
+        Block {
+            keys: Shared::new_slice(comptime![plan.keys() * plan.key_pitch()]),
+            values: Shared::new_slice(comptime![runs * plan.value_pitch()]),
+            present: Shared::new_slice(runs),
+            plan,
+        }
+    }
+
+    /// A unit takes one chunk of a run of keys and of their values. The whole cube must call.
+    fn load<F: Float, N: Size, W: Size>(
+        &mut self,
+        keys: &StoreView<F, N, W>,
+        values: &StoreView<F, N, W>,
+        paging: &Paging,
+        tile: &QueryTile,
+        first: usize,
+        kv_heads: usize,
+    ) {
+        let plan = comptime![self.plan];
+        let (chunks, items) =
+            (comptime![plan.chunks()], comptime![plan.keys() / QUAD * plan.chunks()]);
+        sync_cube();
+        for item in
+            range_stepped(UNIT_POS as usize, items.runtime(), comptime![plan.units()].runtime())
+        {
+            let (run, chunk) = (item / chunks, item % chunks);
+            let (mut loaded, mut present) = (Array::<Chunk>::new(QUAD), 0u32);
+            #[unroll]
+            for key in 0..QUAD {
+                let slot = tile.slot(paging, first + run * QUAD + key);
+                let index = (slot.number * kv_heads + tile.kv_head) * chunks + chunk;
+                self.keys[(run * QUAD + key) * comptime![plan.key_pitch()] + chunk] =
+                    select(slot.exists, keys.halves(index), Chunk::new(0u32));
+                loaded[key] = select(slot.exists, values.halves(index), Chunk::new(0u32));
+                present |= u32::cast_from(slot.exists) << key as u32;
+            }
+            #[unroll]
+            for column in 0..CHUNK {
+                let (word, mut fragment) = (comptime![column / 2], Fragment::empty());
+                #[unroll]
+                for pair in 0..2usize {
+                    let (low, high) =
+                        (loaded[2 * pair].extract(word), loaded[2 * pair + 1].extract(word));
+                    let both = if comptime![column % 2 == 0] {
+                        (low & 0xFFFF) | (high << 16)
+                    } else {
+                        (low >> 16) | (high & 0xFFFF_0000)
+                    };
+                    fragment.insert(pair, both);
+                }
+                self.values[run * comptime![plan.value_pitch()] + chunk * CHUNK + column] =
+                    fragment;
+            }
+            if chunk == 0 {
+                self.present[run] = present;
+            }
+        }
+        sync_cube();
+    }
+
+    /// `queries` is `[row, step]`. The whole plane must call.
+    fn products(&self, queries: &Array<Chunk>) -> Sums {
+        let (plan, mma) = (comptime![self.plan], comptime![self.plan.mma]);
+        let steps = comptime![plan.chunks() / mma.parts()];
+        let mut products = Sums::zeros(comptime![plan.keys()], plan);
+        #[unroll]
+        for step in 0..steps {
+            let (own, last_own) =
+                (queries[step], queries[comptime![(mma.lane_rows() - 1) * steps + step]]);
+            #[unroll]
+            for index in 0..comptime![plan.keys() / mma.columns()] {
+                let start = supplied(index, mma) * comptime![plan.key_pitch()];
+                let key = self.keys[start + part(mma) + comptime![step * mma.parts()]];
+                #[unroll]
+                for side in 0..2usize {
+                    let (own, last_own) =
+                        (mma::fragment(own, side, mma), mma::fragment(last_own, side, mma));
+                    products.add(index, own, last_own, mma::fragment(key, side, mma));
+                }
+            }
+        }
+        products
+    }
+
+    /// `weights` is `[row, run]`. The whole plane must call.
+    fn add_values(&self, sums: &mut Sums, weights: &Array<Fragment>) {
+        let (plan, mma) = (comptime![self.plan], comptime![self.plan.mma]);
+        let runs = comptime![plan.keys() / mma.parts() / QUAD];
+        #[unroll]
+        for run in 0..runs {
+            let start = summed(comptime![run * QUAD], mma) / QUAD * comptime![plan.value_pitch()];
+            let last = weights[comptime![(mma.lane_rows() - 1) * runs + run]];
+            #[unroll]
+            for index in 0..comptime![plan.head_size / mma.columns()] {
+                sums.add(index, weights[run], last, self.values[start + supplied(index, mma)]);
+            }
+        }
+    }
+}
+
+/// `N` is 8.
+#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
+#[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
+pub fn prefill_tiles<F: Float, N: Size, W: Size>(
+    source: &Strided<F, N>,
+    output: &mut Strided<F, Const<QUAD>>,
+    keys: &StoreView<F, N, W>,
+    values: &StoreView<F, N, W>,
+    finish: &mut Finish,
+    paging: &Paging,
+    scoring: &Scoring,
+    grouping: &Grouping,
+    #[comptime] plan: Tiles,
+    #[define(F)] _dtype: ElemType,
+) {
+    await_earlier_kernels();
+    let number = min(grid_row(), grouping.tiles - 1);
+    let tile = QueryTile::new(paging, grouping, number, CUBE_POS_X as usize, ROWS);
+    if tile.rows == 0 || number != grid_row() {
+        terminate!();
+    }
+    let (mma, half) = (comptime![plan.mma], comptime![plan.half]);
+    let (lane_rows, lanes) = (comptime![mma.lane_rows()], comptime![mma.line_lanes()]);
+    let (steps, lane_keys) =
+        (comptime![plan.chunks() / mma.parts()], comptime![plan.keys() / mma.parts()]);
+    let first_row = UNIT_POS as usize / comptime![mma.lanes()] * mma::ROWS + line(mma);
+    let mut queries = Array::<Chunk>::new(comptime![lane_rows * steps]);
+    let mut softmaxes = Sequence::<RowSoftmax>::new();
+    #[unroll]
+    for row in 0..lane_rows {
+        let start = source.index(tile.coord(first_row + row * 8), part(mma));
+        #[unroll]
+        for step in 0..steps {
+            queries[row * steps + step] =
+                Chunk::reinterpret(source.data[start + comptime![step * mma.parts()]]);
+        }
+        softmaxes.push(RowSoftmax::new());
+    }
+
+    let (mut block, mut sums) = (Block::new(plan), Sums::zeros(comptime![plan.head_size], plan));
+    for number in 0..tile.blocks(comptime![plan.keys()]) {
+        let first = tile.start + number * comptime![plan.keys()];
+        block.load::<F, N, W>(keys, values, paging, &tile, first, grouping.kv_heads);
+        let products = block.products(&queries);
+        let mut weights = Array::<Fragment>::new(comptime![lane_rows * lane_keys / QUAD]);
+        #[unroll]
+        for row in 0..lane_rows {
+            let visible = tile.visible(paging, first_row + row * 8);
+            let (mut scores, mut largest) =
+                (Array::<f32>::new(lane_keys), from_bits(NEG_INFINITY_BITS));
+            #[unroll]
+            for index in 0..lane_keys {
+                let key = summed(index, mma);
+                let exists = (block.present[key / QUAD] >> (index % QUAD) as u32) & 1 == 1;
+                let is_seen = exists && first + key >= visible.start && first + key < visible.end;
+                let score = scoring.unscaled(products.get(row, index));
+                scores[index] = select(is_seen, score, from_bits(NEG_INFINITY_BITS));
+                largest = max(largest, scores[index]);
+            }
+            let softmax = softmaxes.index_mut(row);
+            sums.scale(row, softmax.advance(largest, scoring, lanes));
+            #[unroll]
+            for run in 0..comptime![lane_keys / QUAD] {
+                let mut four = Vector::<f32, Const<QUAD>>::empty();
+                #[unroll]
+                for key in 0..QUAD {
+                    four.insert(key, softmax.weigh(scores[run * QUAD + key], scoring, half));
+                }
+                weights[row * lane_keys / QUAD + run] =
+                    Fragment::reinterpret(narrow::<F, Const<QUAD>>(four));
+            }
+        }
+        block.add_values(&mut sums, &weights);
+    }
+
+    #[unroll]
+    for row in 0..lane_rows {
+        let (coord, exists) = (tile.coord(first_row + row * 8), first_row + row * 8 < tile.rows);
+        let records = exists && part(mma) == 0;
+        let factor = softmaxes.index(row).factor(finish, scoring, coord, records, lanes, half);
+        if exists {
+            #[unroll]
+            for run in 0..comptime![plan.head_size / mma.parts() / QUAD] {
+                let mut four = Vector::<f32, Const<QUAD>>::empty();
+                #[unroll]
+                for column in 0..QUAD {
+                    four.insert(
+                        column,
+                        sums.get(row, comptime![run * QUAD + column])
+                            * factor
+                            * values.code_scale(),
+                    );
+                }
+                output.store(coord, summed(comptime![run * QUAD], mma) / QUAD, four);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Programmatic dependent launch (PDL), on Hopper and later. Within a graph, each of our kernels is
+//! launched while the one before it still runs, and waits on the device.
+
+#[cfg(feature = "cuda")]
+mod edges;
+
+use super::{assembly::has_ptx, extension::ptx::ptx};
+use cubecl::{intrinsic, prelude::*};
+
+/// The first compute capability that has it.
+const CAPABILITY: u32 = 90;
+
+/// Makes a launch, whose kernel must call [`await_earlier_kernels`].
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub fn overlapping(client: &Client, launch: impl FnOnce()) {
+    #[cfg(feature = "cuda")]
+    if client.is_capturing()
+        && std::env::var_os("NO_PDL").is_none()
+        && super::tensor_cores::ptx_capability(client.properties()) >= Some(CAPABILITY)
+    {
+        return edges::loosen(client, launch);
+    }
+    launch();
+}
+
+/// Every unit of every kernel must call this before it touches global memory, other than by
+/// [`prefetch`].
+#[cube]
+pub fn await_earlier_kernels() {
+    if has_ptx(CAPABILITY) {
+        // Compilers take a load from a read-only buffer to be free to move, but not out of a loop.
+        while wait() == u32::MAX {}
+    }
+}
+
+/// Also lets the next kernel launch. It returns a number that no compiler knows to be small.
+#[cube]
+fn wait() -> u32 {
+    intrinsic!(|scope| {
+        let (wait, launch) = ("griddepcontrol.wait;", "griddepcontrol.launch_dependents;");
+        let order =
+            if std::env::var_os("PDL_EARLY").is_some() { [launch, wait] } else { [wait, launch] };
+        let text = format!("{} mov.u32 $out, %dynamic_smem_size;", order.concat());
+        ptx!(scope, text).returning()
+    })
+}
+
+/// Starts to bring `bytes`, a multiple of 16 as `address` is, into the L2 cache. That is coherent, so it
+/// does not matter if an earlier kernel has yet to write them. It needs Hopper.
+#[cube]
+pub fn prefetch(address: u64, bytes: u32) {
+    intrinsic!(|scope| {
+        ptx!(scope, "cp.async.bulk.prefetch.L2.global [$address], $bytes;", address, bytes).emit()
+    })
+}

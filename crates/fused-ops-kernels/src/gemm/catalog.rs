@@ -1,0 +1,112 @@
+//! The kernels that plans are chosen from.
+
+use super::{
+    Format,
+    cooperative::Cooperative,
+    decode::Decode,
+    hopper::{Feed, Hopper},
+    plain::Plain,
+    plan::Kernel,
+    tiles::Tiles,
+};
+use crate::common::{Hardware, Mma};
+
+/// Tokens and outputs, the cluster, the staged outputs, and whether it is compact.
+type HopperRow = ([usize; 2], [usize; 2], usize, bool);
+
+const HOPPER_BLOCKS: &[HopperRow] = &[
+    ([16, 32], [1, 1], 0, true),
+    ([16, 64], [1, 1], 0, true),
+    ([16, 128], [1, 1], 0, true),
+    ([16, 32], [1, 1], 0, false),
+    ([16, 64], [1, 1], 0, false),
+    ([64, 32], [1, 1], 0, true),
+    ([64, 64], [1, 1], 0, true),
+    ([64, 32], [1, 1], 0, false),
+    ([64, 64], [1, 1], 0, false),
+    ([64, 128], [1, 1], 0, false),
+    ([128, 32], [1, 1], 0, false),
+    ([128, 64], [1, 1], 0, false),
+    ([128, 128], [1, 1], 0, false),
+    ([128, 128], [1, 1], 128, false),
+    ([128, 128], [2, 1], 128, false),
+    ([192, 128], [1, 2], 0, false),
+    ([192, 128], [1, 2], 64, false),
+    ([192, 128], [1, 2], 128, false),
+];
+const HOPPER_CHUNKS: &[HopperRow] = &[
+    ([16, 32], [1, 1], 0, true),
+    ([16, 48], [1, 1], 0, true),
+    ([16, 112], [1, 1], 0, true),
+    ([16, 32], [1, 1], 0, false),
+    ([16, 48], [1, 1], 0, false),
+    ([16, 112], [1, 1], 0, false),
+    ([64, 32], [1, 1], 0, false),
+    ([64, 48], [1, 1], 0, false),
+    ([64, 112], [1, 1], 0, false),
+    ([64, 128], [1, 1], 0, false),
+    ([128, 128], [1, 1], 128, false),
+];
+const HOPPER_BOXES: &[HopperRow] = &[
+    ([16, 32], [1, 1], 0, true),
+    ([16, 48], [1, 1], 0, true),
+    ([16, 112], [1, 1], 0, true),
+    ([64, 32], [1, 1], 0, false),
+    ([64, 32], [1, 2], 0, false),
+    ([64, 48], [1, 1], 0, false),
+    ([64, 112], [1, 1], 0, false),
+    ([64, 128], [1, 1], 0, false),
+    ([64, 128], [2, 1], 0, false),
+    ([64, 192], [2, 1], 0, false),
+    ([128, 64], [2, 1], 0, false),
+    ([128, 96], [2, 1], 0, false),
+    ([128, 128], [1, 1], 128, false),
+    ([128, 224], [2, 1], 112, false),
+    ([128, 256], [1, 1], 128, false),
+    ([128, 256], [2, 1], 128, false),
+    ([128, 256], [2, 1], 256, false),
+];
+/// Groups and planes. AMD's groups have twice the tokens.
+const NVIDIA_DECODE: [(usize, usize); 5] = [(1, 4), (1, 8), (1, 16), (2, 8), (4, 4)];
+const NVIDIA_TILES: [(usize, usize); 3] = [(4, 4), (8, 4), (16, 4)];
+const AMD_DECODE: [(usize, usize); 4] = [(1, 4), (1, 8), (1, 16), (2, 4)];
+const AMD_TILES: [(usize, usize); 3] = [(4, 4), (8, 4), (8, 8)];
+
+/// Fastest first.
+pub fn instructions(hardware: &Hardware, format: Format) -> Vec<Mma> {
+    match format {
+        Format::Fp8 => hardware.tensor_cores.instructions().collect(),
+        Format::Halves(half) => hardware.tensor_cores.on(half).into_iter().collect(),
+        Format::Singles => Vec::new(),
+    }
+}
+
+/// Some may not fit the device.
+pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kernel> {
+    let feeds =
+        [(Feed::Blocks, HOPPER_BLOCKS), (Feed::Chunks, HOPPER_CHUNKS), (Feed::Boxes, HOPPER_BOXES)];
+    let hopper = feeds.into_iter().flat_map(|(feed, rows)| {
+        rows.iter().map(move |&([tokens, outputs], cluster, staged, is_compact)| {
+            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged, is_compact })
+        })
+    });
+    let in_registers = instructions(hardware, format).into_iter().flat_map(|mma| {
+        let (decode, tiles): (&[_], &[_]) = if mma.is_nvidia() {
+            (&NVIDIA_DECODE, &NVIDIA_TILES)
+        } else {
+            (&AMD_DECODE, &AMD_TILES)
+        };
+        let decode = decode.iter().map(move |&(groups, planes)| Decode { groups, planes, mma });
+        let tiles = tiles.iter().map(move |&(groups, planes)| Tiles { groups, planes, mma });
+        decode.map(Kernel::Decode).chain(tiles.map(Kernel::Tiles))
+    });
+    let lanes = hardware.lanes as usize;
+    let cooperative = [(16, 2), (32, 4), (64, 4)]
+        .map(|(tokens, planes)| Kernel::Cooperative(Cooperative { tokens, planes, lanes }));
+    let units = hardware.cube_shape_near(128).units as usize;
+    let plain = [(1, 32), (4, 32), (8, 8)].map(|(tokens, k_splits)| {
+        let k_splits = units.min(k_splits);
+        Kernel::Plain(Plain { tokens, vectors: units / k_splits, k_splits })
+    });
+    hopper.chain(in_registers).chain(cooperative).chain(plain)
+}

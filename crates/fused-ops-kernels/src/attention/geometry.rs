@@ -37,6 +37,14 @@ impl Geometry {
         self.mma.expect("a geometry for tensor cores")
     }
 
+    /// Whether it is small enough for a processor to hold 512 units, as plans count on.
+    pub fn fits_128_registers(self) -> bool {
+        match self.mma {
+            Some(_) => self.head_tiles() == 1 && self.vectors <= 32,
+            None => self.heads <= 4 && self.vectors_per_lane() == 1,
+        }
+    }
+
     pub fn lane_groups(self) -> usize {
         self.units / self.lanes
     }

@@ -3,7 +3,7 @@ use super::{
     score::Scoring, simt::attend_simt, split::Splitting, tensor_core::attend_on_tensor_cores,
 };
 use crate::{
-    common::{dependent_launch::await_earlier_kernels, grid::grid_row, view::*},
+    common::{dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::grid_row, view::*},
     kv_cache::store::StoreView,
 };
 use cubecl::prelude::*;
@@ -32,6 +32,9 @@ pub fn attend<F: Float, N: Size, W: Size>(
     #[comptime] geometry: Geometry,
     #[define(F)] _dtype: ElemType,
 ) {
+    if comptime![geometry.fits_128_registers()] {
+        limit_registers(128usize);
+    }
     await_earlier_kernels();
     let (range, stride) = (grid_row(), comptime![geometry.stride()]);
     let split = extent.splitting.find(paging, range, stride, comptime![geometry.plane_lanes]);

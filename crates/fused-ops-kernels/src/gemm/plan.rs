@@ -137,7 +137,7 @@ impl GemmPlan {
                 Kernel::Decode(plan) => has(plan.mma),
                 Kernel::Tiles(plan) => {
                     has(plan.mma)
-                        && (plan.groups < 16 || tensor_cores.large_accumulators)
+                        && (plan.groups < 16 || tensor_cores.large_accumulators && !matches!(plan.mma, Mma::Halves(..)))
                         && plan.shared_bytes() <= hardware.shared_bytes
                 }
                 Kernel::Cooperative(plan) => {

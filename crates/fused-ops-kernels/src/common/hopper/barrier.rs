@@ -32,11 +32,18 @@ pub fn wait(barrier: u32, parity: u32) {
 /// a `wgmma` wait. A `bar.warp.sync` here would cost the GEMM's narrow tiles 7%.
 #[cube]
 pub fn arrive_in_cluster(barrier: u32, #[comptime] cubes: usize) {
-    arrive_if_below(barrier, UNIT_POS % 32, cubes);
+    arrive_unless_zero(barrier, 1u32, cubes);
+}
+
+/// The same, unless `count` is 0. LLVM would peel a loop to be rid of a test that it could see, and its
+/// copies of accumulators would then serialise `wgmma`.
+#[cube]
+pub fn arrive_unless_zero(barrier: u32, count: u32, #[comptime] cubes: usize) {
+    arrive_if_below(barrier, UNIT_POS % 32, count, cubes);
 }
 
 #[cube]
-fn arrive_if_below(barrier: u32, lane: u32, #[comptime] cubes: usize) {
+fn arrive_if_below(barrier: u32, lane: u32, count: u32, #[comptime] cubes: usize) {
     intrinsic!(|scope| {
         let arrival = match cubes {
             1 => "@mine mbarrier.arrive.shared::cta.b64 _, [$barrier];",
@@ -45,13 +52,19 @@ fn arrive_if_below(barrier: u32, lane: u32, #[comptime] cubes: usize) {
                  @mine mbarrier.arrive.shared::cluster.b64 _, [remote];"
             }
         };
-        let text = format!(".reg .pred mine; setp.lt.u32 mine, $lane, {cubes}; {arrival}");
-        ptx!(scope, text, barrier, lane).emit()
+        let text = format!(".reg .pred mine; setp.lt.u32 mine, $lane, {cubes}; setp.ne.and.u32 mine, $count, 0, mine;
+             {arrival}");
+        ptx!(scope, text, barrier, lane, count).emit()
     })
 }
 
 /// Orders the ordinary accesses to shared memory that this unit has synchronised with before later
 /// copies and `wgmma`. In PTX's memory model a barrier alone orders only accesses through one proxy.
+#[cube]
+pub fn fence_chunks() {
+    if comptime![std::env::var_os("NO_FENCE").is_none()] { fence_async_proxy(); }
+}
+
 #[cube]
 pub fn fence_async_proxy() {
     intrinsic!(|scope| ptx!(scope, "fence.proxy.async.shared::cta;").emit())

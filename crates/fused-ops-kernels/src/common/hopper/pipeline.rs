@@ -83,6 +83,10 @@ impl Pipeline {
         barrier::arrive_in_cluster(self.empty_barrier(cursor), comptime![self.cubes]);
     }
 
+    pub fn release_unless_zero(&self, cursor: &Cursor, count: u32) {
+        barrier::arrive_unless_zero(self.empty_barrier(cursor), count, comptime![self.cubes]);
+    }
+
     pub fn advance(&self, cursor: &mut Cursor) {
         self.advance_by(cursor, 1usize);
     }

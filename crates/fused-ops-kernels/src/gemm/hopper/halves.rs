@@ -144,14 +144,14 @@ pub fn sum_tile(
         Format::Halves(half) => Operands::Halves(half),
         _ => unreachable!("the plan is for 16-bit floats"),
     }];
-    let mut previous = Cursor::start();
-    for block in 0..blocks {
+    let (mut previous, mut block) = (Cursor::start(), 0usize);
+    sums.pin();
+    loop {
         let (tokens, weights) = ring.matrix_offsets(&*cursor, plane);
         ring.pipeline.wait_full(&*cursor);
         if comptime![plan.feed == Feed::Chunks] {
-            barrier::fence_async_proxy();
+            barrier::fence_chunks();
         }
-        sums.pin();
         wgmma::fence();
         #[unroll]
         for step in 0..STEPS as u32 {
@@ -161,11 +161,13 @@ pub fn sum_tile(
         }
         wgmma::commit();
         sums.wait(1usize);
-        if block > 0 {
-            ring.pipeline.release(&previous);
-        }
+        ring.pipeline.release_unless_zero(&previous, block as u32);
         previous.stage = cursor.stage;
         ring.pipeline.advance(cursor);
+        block += 1;
+        if block >= blocks {
+            break;
+        }
     }
     sums.wait(0usize);
     ring.pipeline.release(&previous);

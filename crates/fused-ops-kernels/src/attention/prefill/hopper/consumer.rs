@@ -63,7 +63,7 @@ pub fn consume<F: Float, N: Size>(
                 + group * (GROUP_ROWS as u32 * ROW_OFFSET);
             rings.queries.pipeline.wait_full(&query_cursor);
             rings.keys.pipeline.wait_full(&key_cursor);
-            barrier::fence_async_proxy();
+            barrier::fence_chunks();
             let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
             let present = read_mask(rings, &key_cursor);
             scores.wait(0usize);
@@ -75,7 +75,7 @@ pub fn consume<F: Float, N: Size>(
             for block in 1..blocks {
                 rings.keys.pipeline.wait_full(&key_cursor);
                 rings.values.pipeline.wait_full(&value_cursor);
-                barrier::fence_async_proxy();
+                barrier::fence_chunks();
                 let present = read_mask(rings, &key_cursor);
                 rows.sums.pin();
                 await_turn(group, plan);
@@ -87,6 +87,9 @@ pub fn consume<F: Float, N: Size>(
                 rings.keys.pipeline.advance(&mut key_cursor);
                 let corrections = rows.weigh(&mut scores, &present, &tile, block, scoring);
                 scores.pin();
+                // This returns at once, but its loop keeps the assembler from waiting for the sums
+                // before the softmax.
+                rings.values.pipeline.wait_full(&value_cursor);
                 rows.sums.wait(0usize);
                 rings.values.pipeline.release(&value_cursor);
                 rings.values.pipeline.advance(&mut value_cursor);
@@ -95,7 +98,7 @@ pub fn consume<F: Float, N: Size>(
             }
 
             rings.values.pipeline.wait_full(&value_cursor);
-            barrier::fence_async_proxy();
+            barrier::fence_chunks();
             rows.sums.pin();
             rows.start_values(rings.values.stage(&value_cursor));
             let factors = rows.factors(finish, scoring, &tile, first_row);

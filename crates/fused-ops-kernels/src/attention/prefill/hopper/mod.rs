@@ -89,6 +89,6 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
 /// The cube's tile in each round. Tiles get shorter, so every other round goes backwards.
 #[cube]
 fn item_in(round: usize) -> usize {
-    let place = select(round.is_multiple_of(2), CUBE_POS_X, CUBE_COUNT_X - 1 - CUBE_POS_X);
-    round * CUBE_COUNT_X as usize + place as usize
+    let (cube, cubes) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
+    select(round.is_multiple_of(2), round * cubes + cube, (round + 1) * cubes - 1 - cube)
 }

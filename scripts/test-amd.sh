@@ -10,7 +10,7 @@ source scripts/stub-driver.sh
 only=.
 case ${1:-} in
   # Every op and every GEMM plan, and a decoder.
-  --quick) only='layers::.*_holds?$|softmax_holds|the_mask_holds|sampler::edge_cases|reads_every_code|attention::(extreme|nothing_but|attention_holds)|replayed_steps_give' && shift ;;
+  --quick) only='layers::.*_holds?$|softmax_holds|the_mask_holds|sampler::edge_cases|reads_every_code|attention::(decode::(extreme|nothing_but)|attention_holds|prefill_holds)|linear_holds|replayed_steps_give' && shift ;;
   --only) only=${2:?--only needs a pattern} && shift 2 ;;
 esac
 chips=("$@")
@@ -25,7 +25,7 @@ export program
 mkdir "$ROCM_PATH"/{exact,pooled}
 printf '[memory]\npersistent_memory = "enforced"\n' >"$ROCM_PATH/exact/cubecl.toml"
 run() (
-  [[ $1 =~ decode|capture|^threads|^failures ]] && cd "$ROCM_PATH/pooled" || cd "$ROCM_PATH/exact"
+  [[ $1 =~ decoder|capture|^threads|^failures ]] && cd "$ROCM_PATH/pooled" || cd "$ROCM_PATH/exact"
   "$program" --exact "$1"
 ) 2>&1
 
@@ -72,6 +72,6 @@ for chip in "${chips[@]}"; do
   sabotage 'a transposed GEMM' fp8::gemm::every_plan_reads_every_code 'panicked at tests/' "$transposed" || status=1
   # Only CDNA's attention is on matrix cores.
   ((STUB_LANES == 32)) ||
-    sabotage 'transposed attention' attention::extreme_scores_match_the_reference 'panicked at tests/' "$transposed" || status=1
+    sabotage 'transposed attention' attention::decode::extreme_scores_match_the_reference 'panicked at tests/' "$transposed" || status=1
 done
 exit $status

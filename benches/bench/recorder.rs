@@ -30,6 +30,9 @@ pub struct Case {
     /// Of a step, by op.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     parts: BTreeMap<&'static str, f64>,
+    /// The most memory that the pool held, beyond the inputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch_bytes: Option<u64>,
 }
 
 impl Case {
@@ -41,6 +44,7 @@ impl Case {
             bytes,
             plans: BTreeMap::new(),
             parts: BTreeMap::new(),
+            scratch_bytes: None,
         }
     }
 

@@ -5,7 +5,6 @@ use burn::tensor::{DType, Device, Tensor, capture, read_sync};
 use std::time::{Duration, Instant};
 
 const FEWEST_CALLS: usize = 8;
-const STEPS: usize = 31;
 const REPLAYS: usize = 11;
 /// 2 GB, which takes even the fastest card half a millisecond to write.
 const FILL: usize = 500_000_000;
@@ -76,12 +75,12 @@ pub fn wall_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
 }
 
 /// For a step that waits for its own result.
-pub fn step_time(mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+pub fn step_time(steps: usize, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     let timed = |_| {
         let start = Instant::now();
         step().map(|()| start.elapsed().as_secs_f64() * 1e6)
     };
-    (0..STEPS).map(timed).collect::<Result<_>>().map(median)
+    (0..steps).map(timed).collect::<Result<_>>().map(median)
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

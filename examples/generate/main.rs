@@ -13,7 +13,7 @@ use answers::Answers;
 use anyhow::{Result, bail, ensure};
 use burn::tensor::Device;
 use burn_fused_ops::{
-    Decoder, DecoderConfig, Next, Request, SamplerConfig, Sequence, WarmUpOptions,
+    Decoder, DecoderConfig, Next, Prompt, SamplerConfig, WarmUpOptions,
     enable_kernel_cache,
 };
 use chat::Chat;
@@ -28,9 +28,6 @@ use fused_ops_workspace::{
 use generation::Generation;
 use std::{io::Write, path::PathBuf, process::ExitCode};
 use weights::StoredWeights;
-
-/// The tokens of a prompt that are cached at once.
-const PREFILL: usize = 512;
 
 /// Streams a Llama model's answer to stdout.
 #[derive(Parser)]
@@ -132,12 +129,12 @@ fn run(flags: &Flags) -> Result<()> {
     let mut decoder = decoder(model, flags, &prompts, positions, device)?;
     let mut answers = Answers::new(&chat.tokenizer, &budgets);
     for (row, prompt) in prompts.iter().enumerate().filter(|&(row, _)| budgets[row] > 0) {
-        start(&mut decoder, row, prompt, &request)?;
+        decoder.submit(row, &Prompt::new(prompt.clone()).with_request(request.clone()))?;
     }
     while answers.print()? {
         for (row, next) in decoder.step()?.into_iter().enumerate() {
             let token = match next {
-                Next::Idle => continue,
+                Next::Idle | Next::Prefilling => continue,
                 Next::Token(token) => token,
                 other => {
                     bail!(decoder.flag(row).map_or(format!("{other:?}"), |flag| flag.to_string()))
@@ -160,35 +157,18 @@ fn decoder(
     positions: usize,
     device: &Device,
 ) -> Result<Decoder<Llama>> {
-    let chunks = prompts.iter().flat_map(|prompt| prompt[1..].chunks(PREFILL));
-    let prefills = model.warm_up_prefills(&chunks.map(<[u32]>::len).collect(), progress_bar()?)?;
-
     let (rows, pages) = (prompts.len(), positions.div_ceil(PAGE_SIZE));
     let sampler =
         SamplerConfig::new(model.shape.vocab, rows).with_on_host(flags.sampler == Placement::Host);
     let config = DecoderConfig::new(sampler, [pages, PAGE_SIZE]).with_eager(flags.eager);
     let (caches, options) = (model.caches(rows * pages)?, WarmUpOptions::default());
-    let decoder = Decoder::with_warm_up(model, caches, config, &options, device, progress_bar()?)?;
+    let mut decoder =
+        Decoder::with_warm_up(model, caches, config, &options, device, progress_bar()?)?;
+    let prefills =
+        decoder.warm_up_prompts(prompts.iter().map(Vec::len).sum(), &options, progress_bar()?)?;
     let report = decoder.warm_up_report();
     print_warnings(&[&prefills, report]);
     let form = if decoder.is_graph() { "one graph" } else { "op by op" };
     eprintln!("step: {form}, with {} tuned shapes", report.entries.len());
     Ok(decoder)
-}
-
-/// Caches all of the prompt but its last token, which the first step takes.
-fn start(
-    decoder: &mut Decoder<Llama>,
-    row: usize,
-    prompt: &[u32],
-    request: &Request,
-) -> Result<()> {
-    let (model, caches) = decoder.parts();
-    let each = model.shape.rope.max_positions.div_ceil(PAGE_SIZE);
-    let pages: Vec<u32> = (row * each..(row + 1) * each).map(|page| page as u32).collect();
-    let position = prompt.len() - 1;
-    for (index, tokens) in prompt[..position].chunks(PREFILL).enumerate() {
-        model.prefill(caches, &pages, index * PREFILL, tokens);
-    }
-    Ok(decoder.start(row, &Sequence::from_prompt(prompt, pages)?.with_request(request.clone()))?)
 }

@@ -29,7 +29,7 @@ pub fn measure(model: &Llama, tokens: &[u32], device: &Device) -> Result<f64> {
     let pages: Vec<u32> = (0..inputs.len().div_ceil(PAGE_SIZE) as u32).collect();
     let mut caches = model.caches(pages.len())?;
     for (index, (inputs, targets)) in inputs.chunks(BATCH).zip(targets.chunks(BATCH)).enumerate() {
-        let logprobs = log_softmax(model.score(&mut caches, &pages, index * BATCH, inputs), 1);
+        let logprobs = log_softmax(model.score(&mut caches, &pages, index * BATCH, inputs)?, 1);
         let picked: Vec<f64> =
             logprobs.gather(1, tensor(targets).unsqueeze_dim(1)).try_into_vec_as()?;
         total += picked.iter().sum::<f64>();

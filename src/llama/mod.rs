@@ -1,7 +1,6 @@
 //! Llama, on the fused ops.
 
 mod linear;
-mod prefill;
 mod random;
 mod shape;
 
@@ -12,10 +11,10 @@ pub use shape::{LayerShape, LlamaShape, PAGE_SIZE};
 use anyhow::Result;
 use burn::{
     module::Param,
-    tensor::{Device, Int, Tensor},
+    tensor::{DType, Device, Int, Tensor},
 };
 use burn_fused_ops::{
-    AttentionOptions, DecodeModel, DecodeStep, KvCache, PackedQkv,
+    AttentionOptions, DecodeModel, DecodeStep, KvCache, PackedQkv, Pages,
     nn::{RmsNorm, Rope},
 };
 use linear::Stream;
@@ -87,41 +86,83 @@ impl Llama {
         self.layers.iter().any(|layer| matches!(layer.qkv, Linear::Fp8(_)))
     }
 
-    /// Runs the layers. `attend` takes the rotated projection, once its cache has it.
+    /// Caches `tokens`, which start at position `first` of the sequence that has `pages`, and gives the
+    /// logits that follow each.
+    pub fn score(
+        &self,
+        caches: &mut [KvCache],
+        pages: &[u32],
+        first: usize,
+        tokens: &[u32],
+    ) -> Result<Tensor<2>> {
+        let (device, end) = (self.embedding.device(), first + tokens.len());
+        let ints = |values: &[u32]| Tensor::<1, Int>::from_data(values, (&device, DType::I32));
+        let ragged =
+            Pages::ragged(&[pages], &[end], &[0, tokens.len()], &caches[0].config(), &device)?;
+        let positions: Vec<u32> = (first as u32..end as u32).collect();
+        let size = PAGE_SIZE as u32;
+        let slots: Vec<u32> =
+            positions.iter().map(|at| pages[(at / size) as usize] * size + at % size).collect();
+        Ok(self.logits([&ints(tokens), &ints(&positions), &ints(&slots)], &ragged, caches))
+    }
+
+    /// `batch` is the tokens, their positions and their slots.
+    fn logits(
+        &self,
+        batch: [&Tensor<1, Int>; 3],
+        pages: &Pages,
+        caches: &mut [KvCache],
+    ) -> Tensor<2> {
+        let stream = self.forward(&self.layers, batch, pages, caches);
+        self.head.after_norm(&self.norm, stream).0
+    }
+
     fn forward(
         &self,
-        [tokens, positions, slots]: [&Tensor<1, Int>; 3],
+        layers: &[Layer],
+        batch @ [tokens, ..]: [&Tensor<1, Int>; 3],
+        pages: &Pages,
         caches: &mut [KvCache],
-        attend: impl Fn(Tensor<2>, &mut KvCache) -> Tensor<2>,
     ) -> Stream {
-        let heads = PackedQkv::new(self.shape.layer.heads, self.shape.layer.kv_heads);
         let mut stream =
             Stream { residual: self.embedding.clone().select(0, tokens.clone()), update: None };
-        for (layer, cache) in self.layers.iter().zip(caches) {
-            let (qkv, residual) = layer.qkv.after_norm(&layer.attention_norm, stream);
-            let qkv = self.rope.forward_packed_cached(
-                qkv,
-                &heads,
-                positions.clone(),
-                cache,
-                slots.clone(),
-            );
-            let update = Some(layer.output.forward(attend(qkv, cache)));
+        for (layer, cache) in layers.iter().zip(caches) {
+            let (qkv, residual) = self.project(layer, stream, batch, cache);
+            let mixed = cache.attend_packed(qkv, pages, AttentionOptions::default());
+            let update = Some(layer.output.forward(mixed));
             let (gate_up, residual) =
                 layer.gate_up.after_norm(&layer.mlp_norm, Stream { residual, update });
             stream = Stream { residual, update: Some(layer.down.after_gate(gate_up)) };
         }
         stream
     }
+
+    /// Caches a layer's keys and values. Returns its rotated projection, and the new residual.
+    fn project(
+        &self,
+        layer: &Layer,
+        stream: Stream,
+        [_, positions, slots]: [&Tensor<1, Int>; 3],
+        cache: &mut KvCache,
+    ) -> (Tensor<2>, Tensor<2>) {
+        let heads = PackedQkv::new(self.shape.layer.heads, self.shape.layer.kv_heads);
+        let (qkv, residual) = layer.qkv.after_norm(&layer.attention_norm, stream);
+        let (positions, slots) = (positions.clone(), slots.clone());
+        (self.rope.forward_packed_cached(qkv, &heads, positions, cache, slots), residual)
+    }
 }
 
 impl DecodeModel for Llama {
     fn decode(&self, step: &DecodeStep, caches: &mut [KvCache]) -> Tensor<2> {
-        let stream =
-            self.forward([&step.tokens, &step.positions, &step.slots], caches, |qkv, cache| {
-                cache.attend_packed(qkv, &step.pages, AttentionOptions::default())
-            });
-        self.head.after_norm(&self.norm, stream).0
+        self.logits([&step.tokens, &step.positions, &step.slots], &step.pages, caches)
+    }
+
+    /// Nothing needs what follows the last layer's keys and values.
+    fn prefill(&self, step: &DecodeStep, caches: &mut [KvCache]) {
+        let Some((last, earlier)) = self.layers.split_last() else { return };
+        let batch = [&step.tokens, &step.positions, &step.slots];
+        let stream = self.forward(earlier, batch, &step.pages, caches);
+        self.project(last, stream, batch, &mut caches[earlier.len()]);
     }
 }
 

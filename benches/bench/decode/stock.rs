@@ -81,5 +81,5 @@ fn time_with(model: &Llama, batch: usize, attend: Attention) -> Result<f64> {
     // SAFETY: the graph borrows all that it uses, and only this thread runs.
     let mut replay = || unsafe { graph.replay() }.clone();
     // Into a vector, since Burn's own data is lazy, and would not wait for the device.
-    step_time(|| Ok(replay().try_into_vec_as::<i32>().map(drop)?))
+    step_time(super::STEPS, || Ok(replay().try_into_vec_as::<i32>().map(drop)?))
 }

@@ -43,7 +43,7 @@ mod warmup;
 
 mod decoder;
 
-pub use decoder::{DecodeModel, DecodeStep, Decoder, DecoderConfig, Flag, Next, Sequence};
+pub use decoder::{DecodeModel, DecodeStep, Decoder, DecoderConfig, Flag, Next, Prompt, Sequence};
 pub use ops::{
     FusedOps,
     activation::{

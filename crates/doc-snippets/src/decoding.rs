@@ -85,14 +85,14 @@ fn model() {
 fn serve(
     device: Device,
     sampler_config: SamplerConfig,
-    [max_pages, page_size, row]: [usize; 3],
+    [max_pages, page_size, row, longest_prompt]: [usize; 4],
     model: fused_ops_workspace::llama::Llama,
     caches: Vec<KvCache>,
-    [prompt, pages]: [Vec<u32>; 2],
+    tokens: Vec<u32>,
     request: Request,
     end: u32,
     send: fn(usize, u32),
-    one_more_page: fn(usize) -> Vec<u32>,
+    row_to_evict: fn() -> usize,
     fail: fn(usize, Option<Flag>),
 ) -> Result<(), Error> {
     decoding_6!()

@@ -1,3 +1,4 @@
+mod prompts;
 mod rows;
 mod stock_layer;
 pub mod toy;
@@ -18,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_cache_replaced_on_another_thread_keeps_its_sequence,
     );
     tests!(suite, Needs::ServerGpu; replayed_fp8_steps_give_the_eager_tokens, memory_stays_flat);
+    prompts::register(suite);
     rows::register(suite);
     stock_layer::register(suite);
 }
@@ -50,11 +52,8 @@ fn pages(row: usize) -> Vec<u32> {
 }
 
 pub fn start(decoder: &mut Decoder<Llama>, row: usize, prompt: &[u32], request: Request) {
-    let (model, caches) = decoder.parts();
-    model.prefill(caches, &pages(row), 0, &prompt[..prompt.len() - 1]);
-    decoder
-        .start(row, &Sequence::from_prompt(prompt, pages(row)).unwrap().with_request(request))
-        .unwrap();
+    let prompt = Prompt::new(prompt.to_vec()).with_pages(pages(row));
+    decoder.submit(row, &prompt.with_request(request)).unwrap();
 }
 
 pub fn lively(seed: u64) -> Request {
@@ -110,7 +109,7 @@ fn replayed_fp8_steps_give_the_eager_tokens(device: &Device) {
     assert_replay_is_eager(&model(DType::BF16, true, device), device);
 }
 
-/// Prefill shares neither the attention nor the counting of positions and slots.
+/// Scoring does its own counting of positions and slots.
 fn steps_agree_with_prefill(device: &Device) {
     let model = model(DType::F32, false, device);
     let mut decoder = decoder(&model, config());
@@ -120,7 +119,7 @@ fn steps_agree_with_prefill(device: &Device) {
         text.extend(tokens(&mut decoder, 1, 1));
         logprobs.push(decoder.logprobs().unwrap().token);
     }
-    let logits = read(model.score(&mut model.caches(2).unwrap(), &[0, 1], 0, &text));
+    let logits = read(model.score(&mut model.caches(2).unwrap(), &[0, 1], 0, &text).unwrap());
     for ((row, &token), got) in logits[2..].iter().zip(&text[3..]).zip(logprobs) {
         let want = row[token as usize] - row.iter().map(|logit| logit.exp()).sum::<f32>().ln();
         // Burn may multiply f32 as tf32, which keeps 10 bits.

@@ -37,12 +37,13 @@ impl Falling {
 
 impl DecodeModel for Falling {
     fn decode(&self, step: &DecodeStep, caches: &mut [KvCache]) -> Tensor<2> {
-        let zeros = || Tensor::<3>::zeros([ROWS, 1, VOCAB], (&self.logits.device(), DType::F32));
+        let [rows] = step.tokens.dims();
+        let zeros = || Tensor::<3>::zeros([rows, 1, VOCAB], (&self.logits.device(), DType::F32));
         let (positions, slots): (_, Tensor<1, Int>) = (step.positions.clone(), step.slots.clone());
         let (queries, _) =
             self.rope.forward_cached([zeros(), zeros(), zeros()], positions, &mut caches[0], slots);
         let mean = caches[0].attend(queries.clone(), &step.pages, AttentionOptions::default());
-        (self.hook)((mean + queries).reshape([ROWS, VOCAB]) + self.logits.clone())
+        (self.hook)((mean + queries).reshape([rows, VOCAB]) + self.logits.clone())
     }
 }
 

@@ -28,7 +28,7 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
         "add_u32" | "add_nc_u32" => op.binary(u32::wrapping_add),
         "sub_u32" | "sub_nc_u32" => op.binary(u32::wrapping_sub),
         "subrev_u32" | "subrev_nc_u32" => op.binary(|a: u32, b: u32| b.wrapping_sub(a)),
-        "sub_u16" => op.binary(u16::wrapping_sub),
+        "sub_u16" | "sub_nc_u16" => op.binary(u16::wrapping_sub),
         "add_nc_u64" => op.binary(u64::wrapping_add),
         "sub_nc_u64" => op.binary(u64::wrapping_sub),
         "add3_u32" => op.ternary(|a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_add(c)),
@@ -38,7 +38,7 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
         "sub_co_u32" | "subb_co_u32" | "sub_co_ci_u32" => {
             with_carry(op.statement, |a, b, borrow| a - b - borrow)
         }
-        "subbrev_co_u32" | "subrev_co_ci_u32" => {
+        "subrev_co_u32" | "subbrev_co_u32" | "subrev_co_ci_u32" => {
             with_carry(op.statement, |a, b, borrow| b - a - borrow)
         }
 
@@ -61,6 +61,7 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
         "max3_i32" => op.ternary(|a: i32, b, c| a.max(b).max(c)),
         "med3_u32" => op.ternary(median::<u32>),
         "minmax_u32" => op.ternary(|a: u32, b, c| a.min(b).max(c)),
+        "maxmin_u32" => op.ternary(|a: u32, b, c| a.max(b).min(c)),
 
         "not_b32" => op.unary(|a: u32| !a),
         "and_b32" => op.binary(|a: u32, b: u32| a & b),

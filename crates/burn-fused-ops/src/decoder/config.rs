@@ -1,42 +1,16 @@
-//! What a [`Decoder`](super::Decoder) is given, and what it gives.
+//! The capacities of a [`Decoder`](super::Decoder).
 
 use crate::{
-    ops::{
-        attention::Pages,
-        kv_cache::KvCache,
-        sampling::{Request, SamplerConfig},
-    },
+    ops::sampling::SamplerConfig,
     support::{
-        error::{Error, require},
+        error::{Error, within},
         setters::setters,
     },
 };
-use burn::tensor::{Int, Tensor};
 
-/// A model that a [`Decoder`](super::Decoder) can run. That type has an example.
-pub trait DecodeModel {
-    /// Takes one token of each row, writes its keys and values to `caches`, and returns the
-    /// `[rows, vocab]` logits that follow.
-    ///
-    /// It may be recorded once and replayed. So it must launch the same ops at every call, must not
-    /// read a tensor back or make one from host data, and must keep no state outside `caches`.
-    fn decode(&self, step: &DecodeStep, caches: &mut [KvCache]) -> Tensor<2>;
-}
-
-/// What a [`Decoder`](super::Decoder) gives its model, in i32 on the device. An idle row has the token
-/// 0, the position 0, the slot -1 and the length 0.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct DecodeStep {
-    /// Each row's token.
-    pub tokens: Tensor<1, Int>,
-    /// Its position in its sequence.
-    pub positions: Tensor<1, Int>,
-    /// Where its keys and values go.
-    pub slots: Tensor<1, Int>,
-    /// What it attends to, itself included.
-    pub pages: Pages,
-}
+/// The words of a page table, and those of the grammar masks: 1 GiB each.
+const MAX_WORDS: usize = 1 << 28;
+const MAX_PREFILL_TOKENS: usize = 1 << 20;
 
 /// The capacities of a [`Decoder`](super::Decoder).
 ///
@@ -59,102 +33,57 @@ pub struct DecoderConfig {
     pub grammars: bool,
     /// Runs each step op by op, even where it could be a graph.
     pub eager: bool,
+    /// The rows of the smallest step, 1 by default. Larger ones have each power of two, up to the
+    /// sampler's slots.
+    pub fewest_rows: usize,
+    /// The most tokens of prompts that a step prefills, 2,048 by default. The rows that are decoding wait
+    /// for them.
+    pub prefill_tokens: usize,
 }
 
 impl DecoderConfig {
     /// With no grammar masks.
     pub fn new(sampler: SamplerConfig, [max_pages, page_size]: [usize; 2]) -> Self {
-        Self { sampler, max_pages, page_size, grammars: false, eager: false }
-    }
-
-    setters!(with_grammars: grammars = bool, with_eager: eager = bool);
-}
-
-/// A sequence that is ready to decode: the caches hold its tokens before `position`.
-///
-/// ```
-/// # use burn_fused_ops::*;
-/// let request = Request::default().with_repetition_penalty(1.1);
-/// let sequence = Sequence::from_prompt(&[1, 50, 7], vec![9])?.with_request(request);
-/// assert_eq!((sequence.token, sequence.position, sequence.request.prompt.len()), (7, 2, 3));
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Sequence {
-    /// The token that the next step takes, such as the last of the prompt.
-    pub token: u32,
-    /// That token's position.
-    pub position: usize,
-    /// Its pages, in order.
-    pub pages: Vec<u32>,
-    /// How it is sampled. Greedily by default.
-    pub request: Request,
-}
-
-impl Sequence {
-    /// A sequence that is sampled greedily. For a repetition penalty, its request needs the `prompt`.
-    pub fn new(token: u32, position: usize, pages: Vec<u32>) -> Self {
-        Self { token, position, pages, request: Request::greedy() }
-    }
-
-    /// A sequence whose first step takes the last token of `prompt`, and whose penalties see all of it.
-    ///
-    /// # Errors
-    /// If the prompt is empty.
-    pub fn from_prompt(prompt: &[u32], pages: Vec<u32>) -> Result<Self, Error> {
-        require(!prompt.is_empty(), "prompt", "at least one token", "none")?;
-        let (position, request) =
-            (prompt.len() - 1, Request::greedy().with_prompt(prompt.to_vec()));
-        Ok(Self { token: prompt[position], position, pages, request })
-    }
-
-    /// Sets [`request`](Self::request). One with no `prompt` takes the sequence's.
-    #[must_use]
-    pub fn with_request(self, mut request: Request) -> Self {
-        if request.prompt.is_empty() {
-            request.prompt = self.request.prompt;
+        Self {
+            sampler,
+            max_pages,
+            page_size,
+            grammars: false,
+            eager: false,
+            fewest_rows: 1,
+            prefill_tokens: 2048,
         }
-        Self { request, ..self }
     }
-}
 
-/// What [`Decoder::step`](super::Decoder::step) did with a row.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Next {
-    /// It has no sequence.
-    Idle,
-    /// It drew this token, which the next step takes.
-    Token(u32),
-    /// It has filled its pages, and has not moved. It goes on after
-    /// [`set_pages`](super::Decoder::set_pages) gives it another.
-    OutOfPages,
-    /// It cannot go on, and is now idle. [`Decoder::flag`](super::Decoder::flag) says why.
-    Flagged,
-}
+    setters!(
+        with_grammars: grammars = bool,
+        with_eager: eager = bool,
+        with_fewest_rows: fewest_rows = usize,
+        with_prefill_tokens: prefill_tokens = usize,
+    );
 
-/// Why a row was [flagged](Next::Flagged).
-///
-/// ```
-/// assert_eq!(burn_fused_ops::Flag::Nan.to_string(), "the model gave NaN logits");
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Flag {
-    /// A logit that it might have drawn was NaN.
-    #[error("the model gave NaN logits")]
-    Nan,
-    /// Every logit was -inf, banned or outside the grammar.
-    #[error("no token was left to draw")]
-    NoTokenLeft,
-    /// Its position is past the model's RoPE table.
-    #[error("the sequence is past the end of the RoPE table")]
-    PastRopeTable,
-    /// Its repetition penalty needs tokens that neither its request nor its history gave.
-    #[error("the repetition penalty was given only part of the sequence")]
-    PromptIncomplete,
-    /// Its penalties need more than the longest history that a sampler can have.
-    #[error("the sequence is too long for its penalties")]
-    HistoryOverflowed,
+    /// Checks it, and fills in what follows from the rest.
+    pub(super) fn completed(mut self) -> Result<Self, Error> {
+        let Self { sampler, max_pages, page_size, .. } = self;
+        sampler.validate()?;
+        within("max_pages", max_pages, 1..=MAX_WORDS / sampler.slots)?;
+        within("page_size", page_size, 1..=(i32::MAX as usize - 1) / max_pages)?;
+        within("slots", sampler.slots, 1..=MAX_WORDS / sampler.vocab.div_ceil(32))?;
+        within("fewest_rows", self.fewest_rows, 1..=sampler.slots)?;
+        within("prefill_tokens", self.prefill_tokens, 1..=MAX_PREFILL_TOKENS)?;
+        // The last token that a sequence draws is never cached.
+        let longest = (max_pages * page_size + 1).min(sampler.most_history());
+        self.sampler.history = sampler.history.max(longest);
+        self.eager |= sampler.on_host;
+        Ok(self)
+    }
+
+    /// The rows of each step, fewest first.
+    pub(super) fn step_sizes(&self) -> Vec<usize> {
+        let next = |&rows: &usize| {
+            (rows < self.sampler.slots)
+                .then(|| (rows + 1).next_power_of_two().min(self.sampler.slots))
+        };
+        std::iter::successors(Some(self.fewest_rows), next).collect()
+    }
 }

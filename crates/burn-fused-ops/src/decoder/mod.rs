@@ -1,39 +1,46 @@
-//! A whole decode step, captured once and replayed.
+//! A whole decode step, captured once and replayed, and the prefill of its prompts.
 
+mod capture;
 mod config;
+mod model;
 mod pages;
+mod paging;
+mod places;
+mod prefill;
 mod rows;
+mod sequence;
 mod sequences;
+mod step;
 mod stream;
 
-pub use config::{DecodeModel, DecodeStep, DecoderConfig, Flag, Next, Sequence};
+pub use config::DecoderConfig;
+pub use model::{DecodeModel, DecodeStep};
+pub use sequence::{Flag, Next, Prompt, Sequence};
 
 use crate::{
     ops::{
         kv_cache::KvCache,
-        rope::shortest_table,
         sampling::{History, Logprobs},
     },
     support::{
         check::Op,
-        error::{Error, ErrorSource, check_device, require, within},
-        exclusion::{between_captures, between_rehearsals},
-        fault::{Watch, written},
+        error::{Error, check_device, require},
+        exclusion::between_captures,
         graph::Graph,
         rehearsal,
         state::State,
     },
     tune::WarmUpOptions,
-    warmup::{Sweep, WarmUp, WarmUpProgress, WarmUpReport},
+    warmup::{WarmUpProgress, WarmUpReport},
 };
 use burn::tensor::Device;
-use rows::{DeviceRows, drawn};
+use model::StepMaker;
+use rows::DeviceRows;
 use sequences::Sequences;
+use std::collections::HashMap;
 use stream::Stream;
 
 const DECODER: Op = Op("Decoder");
-/// The words of the page table, and those of the grammar masks: 1 GiB each.
-const MAX_WORDS: usize = 1 << 28;
 
 /// Owns a model, its caches and a sampler, and decodes a batch of sequences a token at a time.
 ///
@@ -41,8 +48,9 @@ const MAX_WORDS: usize = 1 << 28;
 /// state advance on the device, and only token ids are read back. Elsewhere the same step runs op by
 /// op. Between steps, sequences start and stop, and their pages and masks change, all in place.
 ///
-/// Every step computes every row, idle or not. A decoder may move between threads, and other threads
-/// may go on using the device while it captures.
+/// It has steps of a few sizes, and runs the smallest that holds the live rows. Before that, a step
+/// prefills a chunk of any prompts. A decoder may move between threads, and other threads may go on
+/// using the device while it captures.
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};
@@ -61,15 +69,17 @@ const MAX_WORDS: usize = 1 << 28;
 /// let model = Bigrams(Tensor::from_floats([[0.0, 9.0], [9.0, 0.0]], &device));
 /// let config = DecoderConfig::new(SamplerConfig::new(2, 2), [1, 16]);
 /// let mut decoder = Decoder::new(model, Vec::new(), config, &device)?;
-/// decoder.start(0, &Sequence::new(0, 0, vec![0]))?;
+/// decoder.submit(0, &Prompt::new(vec![1, 1, 0]))?;
 /// assert_eq!(decoder.step()?, [Next::Token(1), Next::Idle]);
 /// assert_eq!(decoder.step()?, [Next::Token(0), Next::Idle]);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Decoder<M> {
-    /// First, so that it is dropped before the buffers that it uses.
-    graph: Option<Graph>,
+    /// By their rows. First, so that they are dropped before the buffers that they use.
+    graphs: HashMap<usize, Graph>,
+    /// The rows of the last step, if it decoded.
+    last_size: Option<usize>,
     /// The caches that the step was last prepared for.
     prepared: Option<Vec<u64>>,
     model: M,
@@ -90,7 +100,7 @@ pub struct Decoder<M> {
 }
 
 impl<M: DecodeModel> Decoder<M> {
-    /// Warms up the model's step with every row idle, as [`warm_up_with`](crate::warm_up_with) does
+    /// Warms up the model's step at each size with every row idle, as [`warm_up_with`](crate::warm_up_with) does
     /// under the default options, and then captures it. A plan that an earlier warm-up chose is kept.
     /// `caches` are left as they are.
     ///
@@ -115,39 +125,38 @@ impl<M: DecodeModel> Decoder<M> {
     pub fn with_warm_up(
         model: M,
         caches: Vec<KvCache>,
-        mut config: DecoderConfig,
+        config: DecoderConfig,
         options: &WarmUpOptions,
         device: &Device,
         progress: impl FnMut(WarmUpProgress<'_>),
     ) -> Result<Self, Error> {
         check_device(device)?;
         rehearsal::refuse_within("a decoder", device)?;
-        let DecoderConfig { sampler, max_pages, page_size, .. } = config;
-        sampler.validate()?;
-        within("max_pages", max_pages, 1..=MAX_WORDS / sampler.slots)?;
-        within("page_size", page_size, 1..=(i32::MAX as usize - 1) / max_pages)?;
-        within("slots", sampler.slots, 1..=MAX_WORDS / sampler.vocab.div_ceil(32))?;
-        // The last token that a sequence draws is never cached.
-        let longest = (max_pages * page_size + 1).min(sampler.most_history());
-        config.sampler.history = sampler.history.max(longest);
-        config.eager |= sampler.on_host;
+        let config = config.completed()?;
+        let windows =
+            || (0..caches.len()).filter_map(|cache| Some((cache, model.sliding_window(cache)?)));
+        let (windowed, lengths): (Vec<usize>, Vec<usize>) = windows().unzip();
+        require(!lengths.contains(&0), "sliding_window", "at least 1", 0)?;
+        let maker = StepMaker { has_autodiff: device.is_autodiff(), windowed };
+        let device = &device.clone().without_autodiff();
 
         let stream = Stream::new(device);
         let is_ready = config.eager || stream.can_capture(&caches);
         require(is_ready, "caches", "ones made on this thread, to capture a graph", "others")?;
         let mut decoder = Self {
-            graph: None,
+            graphs: HashMap::new(),
+            last_size: None,
             prepared: None,
             model,
             caches,
             config,
-            sequences: Sequences::new(config)?,
-            rows: stream.id.executes(|| DeviceRows::new(config, device))?,
+            sequences: Sequences::new(config, lengths.into_iter().max())?,
+            rows: stream.id.executes(|| DeviceRows::new(config, maker, device))?,
             rope_positions: usize::MAX,
             were_lent: true,
             prefill_failure: None,
             report: WarmUpReport::default(),
-            device: device.clone().without_autodiff(),
+            device: device.clone(),
             stream,
         };
         decoder.check_caches()?;
@@ -164,10 +173,10 @@ impl<M: DecodeModel> Decoder<M> {
 
     /// Whether a step is one replay, and not many launches.
     pub fn is_graph(&self) -> bool {
-        self.graph.is_some()
+        !self.graphs.is_empty()
     }
 
-    /// Lends the model and its caches, to prefill a prompt. The next [`start`](Self::start) or
+    /// Lends the model and its caches, to prefill a prompt yourself. The next [`start`](Self::start) or
     /// [`step`](Self::step) reports any failure of that.
     ///
     /// If a cache is replaced, the next step is captured again. On CUDA and ROCm that needs the thread
@@ -192,7 +201,45 @@ impl<M: DecodeModel> Decoder<M> {
     pub fn start(&mut self, row: usize, sequence: &Sequence) -> Result<(), Error> {
         self.check_caches()?;
         self.prefill_failure.clone().filter(|_| sequence.position > 0).map_or(Ok(()), Err)?;
-        self.sequences.start(row, sequence, self.cached_pages())
+        self.sequences.start(row, sequence)
+    }
+
+    /// Starts `prompt` in `row`, in place of any other sequence, with no grammar mask. Steps prefill it,
+    /// the oldest prompt first, and the one that finishes draws its first token.
+    ///
+    /// Without pages of its own, it shares the full pages of any prefix that another row has cached. The
+    /// sequences of one decoder either all bring their pages, or none does.
+    ///
+    /// # Errors
+    /// As [`start`](Self::start) does, and if the prompt is empty, or longer than its pages, the caches or
+    /// the model's RoPE table. The row then keeps its sequence.
+    pub fn submit(&mut self, row: usize, prompt: &Prompt) -> Result<(), Error> {
+        self.check_caches()?;
+        self.prefill_failure.clone().filter(|_| prompt.cached > 0).map_or(Ok(()), Err)?;
+        let (len, most) = (prompt.tokens.len(), self.rope_positions);
+        require(
+            len <= most,
+            "prompt",
+            format_args!("at most the RoPE table's {most} tokens"),
+            len,
+        )?;
+        self.sequences.submit(row, prompt)
+    }
+
+    /// How many tokens the sequence in `row` has cached, which is the position of the next.
+    pub fn position(&self, row: usize) -> Option<usize> {
+        let row = self.sequences.rows.get(row)?;
+        row.cursor.map(|_| row.cached)
+    }
+
+    /// The pages that it has left to hand out, in the caches that keep every token.
+    pub fn free_pages(&self) -> usize {
+        self.sequences.paging.tables[0].free()
+    }
+
+    /// The same in the caches with a [sliding window](DecodeModel::sliding_window), if there are any.
+    pub fn free_window_pages(&self) -> Option<usize> {
+        self.sequences.paging.tables.get(1).map(pages::PageTable::free)
     }
 
     /// Makes `row` idle, and releases its pages.
@@ -209,7 +256,8 @@ impl<M: DecodeModel> Decoder<M> {
     /// If the row has no sequence, there are fewer pages than it has written to, or
     /// [`start`](Self::start) would refuse them.
     pub fn set_pages(&mut self, row: usize, pages: &[u32]) -> Result<(), Error> {
-        self.sequences.set_pages(row, pages, self.cached_pages())
+        self.count_pages();
+        self.sequences.set_pages(row, pages)
     }
 
     /// Sets the mask that `row` draws under from now on, as in [`Batch::grammar`](crate::Batch::grammar).
@@ -244,162 +292,26 @@ impl<M: DecodeModel> Decoder<M> {
         self.sequences.rows.get(row)?.flag
     }
 
-    /// Draws the next token of every sequence that has room for one, and waits for them.
-    ///
-    /// # Errors
-    /// If the device failed, in this step or in a prefill. No row has then moved, and the step may be
-    /// tried again.
-    pub fn step(&mut self) -> Result<Vec<Next>, Error> {
-        rehearsal::refuse_within("a decoder", &self.device)?;
-        self.check_caches()?;
-        self.prepare()?;
-        let words = self.attempt(|decoder| between_captures(|| decoder.draw()))?;
-        let mut cursors = Vec::with_capacity(words.len());
-        let advance = |(row, word): (usize, i32)| {
-            let mut left_on_device = None;
-            let next = self.sequences.advance(row, |cursor| {
-                let position = cursor.position + 1;
-                match drawn(word) {
-                    Ok(token) => left_on_device = Some(sequences::Cursor { token, position }),
-                    Err(Flag::Nan) if position > self.rope_positions => {
-                        return Err(Flag::PastRopeTable);
-                    }
-                    Err(_) => {}
-                }
-                drawn(word)
-            });
-            cursors.push(left_on_device);
-            next
-        };
-        let next = words.into_iter().enumerate().map(advance).collect();
-        self.rows.cursors = Some(cursors);
-        Ok(next)
-    }
-
-    /// A copy of the last step's logprobs, if the sampler gives any.
+    /// A copy of the last step's logprobs, if the sampler gives any and the step did more than prefill.
+    /// They mean nothing in a row that drew no token.
     pub fn logprobs(&self) -> Option<Logprobs> {
         let copy = || {
-            let Logprobs { token, top_tokens, top } = self.rows.logprobs.clone()?;
-            let copy = Logprobs { token: token + 0, top_tokens: top_tokens + 0, top: top + 0 };
+            let copy = self.rows.logprobs(self.last_size?, &self.device);
             DECODER.accept(self.device.flush());
-            Some(copy)
+            copy
         };
         self.stream.id.executes(|| between_captures(copy))
     }
 
-    /// Takes the caches back from a prefill, and launches whatever Fusion held of it.
-    fn check_caches(&mut self) -> Result<(), Error> {
-        if !std::mem::take(&mut self.were_lent) {
-            return Ok(());
+    /// Tells the page tables what the caches have, as any of them may have been replaced.
+    fn count_pages(&mut self) {
+        // Slots must fit in i32.
+        let mut capacities = [i32::MAX as usize / self.config.page_size; 2];
+        for (index, cache) in self.caches.iter().enumerate() {
+            let pages = &mut capacities[usize::from(self.rows.maker.windowed.contains(&index))];
+            *pages = cache.config().pages.min(*pages);
         }
-        let checked = self.stream.id.executes(|| {
-            between_captures(|| {
-                State::claim_all(stores(&mut self.caches));
-                State::check_all(stores(&mut self.caches)).inspect_err(|_| self.recover())
-            })
-        });
-        self.prefill_failure = checked.clone().err();
-        checked
-    }
-
-    /// Runs `work` on the decoder's stream. If it fails, the next step starts from the host's record.
-    fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
-        self.stream.id.executes(|| {
-            let mut watch = Watch::start();
-            let outcome =
-                between_rehearsals(|| work(self)).and_then(|done| watch.check().map(|()| done));
-            if outcome.is_err() {
-                self.sequences.make_stale();
-                self.rows.cursors = None;
-                between_captures(|| self.recover());
-            }
-            outcome
-        })
-    }
-
-    /// Leaves the buffers usable after a failure. These checks can only find the same one again.
-    fn recover(&mut self) {
-        State::check_all(self.rows.states().chain(stores(&mut self.caches))).ok();
-        self.device.sync().ok();
-    }
-
-    fn draw(&mut self) -> Result<Vec<i32>, Error> {
-        self.rows.load(&mut self.sequences)?;
-        let Some(graph) = &self.graph else {
-            self.rows.advance(&self.model, &mut self.caches)?;
-            return written(self.rows.tokens.view())?.try_into_vec_as().map_err(Error::read);
-        };
-        // SAFETY: `self` owns the rows, the model, which it never lends mutably, and the caches, which
-        // are those captured. CubeCL keeps any other memory of a graph from reuse. Checking the caches
-        // and loading the rows launched all work on them, and the read waits before they are lent again.
-        unsafe { graph.replay() }?;
-        graph.read(self.config.sampler.slots)
-    }
-
-    fn require_fitting_caches(&self) -> Result<(), Error> {
-        for cache in &self.caches {
-            let (wanted, found) = (self.config.page_size, cache.config().page_size);
-            require(found == wanted, "page_size", format_args!("{wanted} in every cache"), found)?;
-        }
-        self.sequences.require_cached(self.cached_pages())
-    }
-
-    /// Every row is idle, so the step changes none.
-    fn warm_up(
-        &mut self,
-        options: &WarmUpOptions,
-        progress: impl FnMut(WarmUpProgress<'_>),
-    ) -> Result<WarmUpReport, Error> {
-        let Self { model, caches, rows, config, device, stream, .. } = self;
-        let mut warm_up = WarmUp::new(options, device);
-        (warm_up.keeps_installed, warm_up.launches) = (true, false);
-        let sweep = Sweep::at(config.sampler.slots, Box::new(|_| rows.advance(model, caches)));
-        stream.id.executes(|| warm_up.run(vec![sweep], progress))
-    }
-
-    /// Tries the step and captures it, unless that was done for these caches.
-    fn prepare(&mut self) -> Result<(), Error> {
-        let ids = self.caches.iter().map(|cache| cache.id);
-        if self.prepared.as_ref().is_some_and(|prepared| ids.clone().eq(prepared.iter().copied())) {
-            return Ok(());
-        }
-        let ids = ids.collect();
-        (self.graph, self.prepared) = (None, None);
-        self.require_fitting_caches()?;
-        if self.config.eager || self.stream.can_capture(&self.caches) {
-            self.graph = self.attempt(Self::capture)?;
-            self.prepared = Some(ids);
-        }
-        Ok(())
-    }
-
-    /// Capturing really runs the step, so the rows are idle meanwhile.
-    fn capture(&mut self) -> Result<Option<Graph>, Error> {
-        let Self { model, caches, rows, .. } = self;
-        self.rope_positions = between_captures(|| {
-            rows.load_cursors(vec![None; self.config.sampler.slots])?;
-            let (tried, rope_positions) = shortest_table(|| rows.advance(model, caches));
-            tried
-                .and(State::check_all(rows.states().chain(stores(caches))))
-                .map(|()| rope_positions)
-        })?;
-        if self.config.eager {
-            return Ok(None);
-        }
-        Graph::announce(&self.device)?;
-        let step = move || rows.advance(model, caches).map(|()| rows.tokens.view().into());
-        Graph::capture(&self.device, step).map_err(|error| match error {
-            Error::Capture(cause) | Error::Launch(cause) if !self.stream.is_own() => Error::Capture(ErrorSource::new(format!(
-                "{cause}; on this device the model must be loaded on the thread that makes its decoder"
-            ))),
-            other => other,
-        })
-    }
-
-    /// The pages that every cache has, and whose slots fit in i32.
-    fn cached_pages(&self) -> usize {
-        let counts = self.caches.iter().map(|cache| cache.config().pages);
-        counts.fold(i32::MAX as usize / self.config.page_size, usize::min)
+        self.sequences.paging.set_capacities(capacities);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The rows of a decoder on the host. They are the record that the device's are copied from, so a
 //! change between steps touches no device, and a step that fails loses nothing.
 
-use super::{DecoderConfig, Flag, Next, Sequence, pages::PageTable};
+use super::{DecoderConfig, Flag, Next, Prompt, Sequence, paging::Paging};
 use crate::{
     ops::sampling::{History, Request, advance},
     support::error::{Error, require},
@@ -10,15 +10,21 @@ use fused_ops_kernels::sampling::{Progress, Settings};
 
 #[derive(Debug)]
 pub struct Sequences {
-    config: DecoderConfig,
+    pub config: DecoderConfig,
     pub rows: Vec<Row>,
-    pub pages: PageTable,
+    pub paging: Paging,
+    /// The rows that have tokens to prefill, oldest first.
+    pub prefilling: Vec<usize>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Row {
     /// Absent while it is idle.
-    cursor: Option<Cursor>,
+    pub cursor: Option<Cursor>,
+    /// The tokens in the caches. Short of the cursor, the rest have yet to be prefilled.
+    pub cached: usize,
+    /// All of them, if it began as a [`Prompt`].
+    pub tokens: Vec<u32>,
     pub settings: Settings,
     pub progress: Progress,
     /// Absent if every token is allowed.
@@ -34,6 +40,13 @@ pub struct Cursor {
     pub position: usize,
 }
 
+/// Why a step does not move a row.
+#[derive(Debug, Clone, Copy)]
+pub enum Halt {
+    Waits(Next),
+    Ends(Flag),
+}
+
 /// What the device has yet to be told of a row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stale {
@@ -43,43 +56,67 @@ pub struct Stale {
 }
 
 impl Sequences {
-    pub fn new(config: DecoderConfig) -> Result<Self, Error> {
+    pub fn new(config: DecoderConfig, window: Option<usize>) -> Result<Self, Error> {
         let idle = Row {
             cursor: None,
+            cached: 0,
+            tokens: Vec::new(),
             settings: Request::greedy().settings(&config.sampler)?,
             progress: Progress::default(),
             grammar: None,
             flag: None,
             stale: Stale::default(),
         };
-        let rows = config.sampler.slots;
-        Ok(Self { config, rows: vec![idle; rows], pages: PageTable::new(rows) })
+        let (rows, paging) = (vec![idle; config.sampler.slots], Paging::new(&config, window));
+        Ok(Self { config, rows, paging, prefilling: Vec::new() })
     }
 
-    /// The caches have `cached_pages` pages.
-    pub fn start(
+    pub fn start(&mut self, row: usize, sequence: &Sequence) -> Result<(), Error> {
+        let Sequence { token, position, ref pages, ref request } = *sequence;
+        self.require_row(row)?;
+        self.require_token(token)?;
+        self.require_pages(row, pages, position)?;
+        let room = pages.len() * self.config.page_size;
+        let wanted = format_args!("one below its pages' {room}");
+        require(position < room, "position", wanted, position)?;
+        self.begin(row, Cursor { token, position }, request.clone(), Some(pages))
+    }
+
+    pub fn submit(&mut self, row: usize, prompt: &Prompt) -> Result<(), Error> {
+        let Prompt { ref tokens, ref request, ref pages, cached } = *prompt;
+        self.require_row(row)?;
+        require(!tokens.is_empty(), "prompt", "at least one token", "none")?;
+        let (len, position) = (tokens.len(), tokens.len() - 1);
+        if let Some(pages) = pages {
+            let room = pages.len().saturating_mul(self.config.page_size);
+            require(len <= room, "prompt", format_args!("at most its pages' {room} tokens"), len)?;
+            require(cached < len, "cached", format_args!("fewer than the prompt's {len}"), cached)?;
+            self.require_pages(row, pages, cached)?;
+        } else {
+            require(cached == 0, "cached", "0, without pages of your own", cached)?;
+            self.paging.require_mode(true)?;
+            self.paging.require_room_for(len)?;
+        }
+        tokens.iter().try_for_each(|&token| self.require_token(token))?;
+
+        let mut request = request.clone();
+        if request.prompt.is_empty() {
+            request.prompt = tokens[len.saturating_sub(self.config.sampler.history)..].to_vec();
+        }
+        self.begin(row, Cursor { token: tokens[position], position }, request, pages.as_deref())?;
+        (self.rows[row].cached, self.rows[row].tokens) = (cached, tokens.clone());
+        self.prefilling.extend((cached < position).then_some(row));
+        Ok(())
+    }
+
+    fn begin(
         &mut self,
         row: usize,
-        sequence: &Sequence,
-        cached_pages: usize,
+        cursor: Cursor,
+        request: Request,
+        pages: Option<&[u32]>,
     ) -> Result<(), Error> {
-        let Sequence { token, position, ref pages, ref request } = *sequence;
-        let DecoderConfig { sampler, page_size, .. } = self.config;
-        self.require_row(row)?;
-        let vocab = sampler.vocab;
-        require((token as usize) < vocab, "token", format_args!("one below {vocab}"), token)?;
-        self.require_in_range(pages, cached_pages)?;
-        let room = pages.len() * page_size;
-        require(
-            position < room,
-            "position",
-            format_args!("one below its pages' {room}"),
-            position,
-        )?;
-        let full =
-            |other: usize| if other == row { position / page_size } else { self.full_pages(other) };
-        self.pages.check(row, pages, 0, full)?;
-
+        let (Cursor { token, position }, sampler) = (cursor, self.config.sampler);
         // A window longer than any history sees all of it.
         let repetition_window =
             request.repetition_window.filter(|&window| window <= sampler.history);
@@ -96,34 +133,42 @@ impl Sequences {
         let old = &self.rows[row];
         let stale =
             Stale { slot: true, pages: true, grammar: old.stale.grammar || old.grammar.is_some() };
-        let cursor = Some(Cursor { token, position });
-        self.rows[row] = Row { cursor, settings, progress, grammar: None, flag: None, stale };
-        self.pages.set(row, pages);
+        let (cursor, cached, tokens) = (Some(cursor), position, Vec::new());
+        self.rows[row] =
+            Row { cursor, cached, tokens, settings, progress, grammar: None, flag: None, stale };
+        self.prefilling.retain(|&other| other != row);
+        self.paging.assign(row, pages);
         Ok(())
     }
 
     pub fn stop(&mut self, row: usize) {
-        self.rows[row].cursor = None;
-        self.pages.set(row, &[]);
+        (self.rows[row].cursor, self.rows[row].cached) = (None, 0);
+        self.prefilling.retain(|&other| other != row);
+        self.paging.truncate(row, 0);
     }
 
-    pub fn set_pages(
-        &mut self,
-        row: usize,
-        pages: &[u32],
-        cached_pages: usize,
-    ) -> Result<(), Error> {
+    pub fn set_pages(&mut self, row: usize, pages: &[u32]) -> Result<(), Error> {
         self.require_row(row)?;
-        let cursor = self.rows[row].cursor;
-        require(cursor.is_some(), "row", "one with a sequence", row)?;
-        self.require_in_range(pages, cached_pages)?;
-        let filled = cursor.map_or(0, |cursor| cursor.position.div_ceil(self.config.page_size));
+        require(self.rows[row].cursor.is_some(), "row", "one with a sequence", row)?;
+        self.paging.require_mode(false)?;
+        self.paging.require_in_range(pages)?;
+        let filled = self.rows[row].cached.div_ceil(self.config.page_size);
         let wanted = format_args!("at least the {filled} that the sequence has written to");
         require(pages.len() >= filled, "pages", wanted, pages.len())?;
-        self.pages.check(row, pages, self.pages.common(row, pages), |row| self.full_pages(row))?;
-        self.pages.set(row, pages);
+        let table = &self.paging.tables[0];
+        table.check(row, pages, table.common(row, pages), |row| self.full_pages(row))?;
+        self.paging.assign(row, Some(pages));
         self.rows[row].stale.pages = true;
         Ok(())
+    }
+
+    /// Hands a page to each row that is decoding and has filled its last.
+    pub fn make_room(&mut self) {
+        for (index, row) in self.rows.iter_mut().enumerate() {
+            if row.cursor.is_some_and(|cursor| cursor.position == row.cached) {
+                row.stale.pages |= self.paging.reserve(index, row.cached + 1);
+            }
+        }
     }
 
     pub fn set_grammar(&mut self, row: usize, mask: Option<&[u32]>) -> Result<(), Error> {
@@ -152,40 +197,40 @@ impl Sequences {
         }
     }
 
-    /// The cursor of a row that the next step moves, or else what the step says of it.
-    pub fn ready(&self, row: usize) -> Result<Cursor, Next> {
-        let Row { cursor, settings, progress, .. } = &self.rows[row];
-        let cursor = cursor.ok_or(Next::Idle)?;
+    /// The cursor of a row that the next step moves.
+    pub fn ready(&self, row: usize) -> Result<Cursor, Halt> {
+        let Row { cursor, cached, settings, progress, .. } = &self.rows[row];
+        let cursor = cursor.ok_or(Halt::Waits(Next::Idle))?;
         let needed = repeated_tokens(settings, cursor.position).min(self.config.sampler.history);
+        let has_room = *cached < self.paging.room(row);
         if progress.prompt.len() + progress.output.len() < needed {
-            return Err(Next::Flagged);
+            Err(Halt::Ends(Flag::PromptIncomplete))
+        } else if self.paging.hands_out()
+            && *cached == self.config.max_pages * self.config.page_size
+        {
+            Err(Halt::Ends(Flag::TooLong))
+        } else if *cached < cursor.position && (has_room || self.paging.can_hand_out()) {
+            Err(Halt::Waits(Next::Prefilling))
+        } else if !has_room {
+            Err(Halt::Waits(Next::OutOfPages))
+        } else {
+            Ok(cursor)
         }
-        let has_room = cursor.position < self.pages.of(row).len() * self.config.page_size;
-        has_room.then_some(cursor).ok_or(Next::OutOfPages)
     }
 
-    /// Takes what a step did with `row`. `drawn` is asked only if the row was ready.
-    pub fn advance(&mut self, row: usize, drawn: impl FnOnce(Cursor) -> Result<u32, Flag>) -> Next {
-        let outcome = match self.ready(row) {
-            Ok(cursor) => {
-                drawn(cursor).map(|token| Cursor { token, position: cursor.position + 1 })
-            }
-            Err(Next::Flagged) => Err(Flag::PromptIncomplete),
-            Err(unmoved) => return unmoved,
-        };
+    /// Takes what a step did with `row`: the cursor that it moved on to, or why it did not.
+    pub fn advance(&mut self, row: usize, outcome: Result<Cursor, Halt>) -> Next {
         let state = &mut self.rows[row];
         match outcome {
-            Ok(cursor) => {
-                state.cursor = Some(cursor);
-                advance(
-                    &mut state.progress,
-                    cursor.token,
-                    &state.settings,
-                    self.config.sampler.history,
-                );
-                Next::Token(cursor.token)
+            Ok(cursor @ Cursor { token, position }) => {
+                (state.cursor, state.cached) = (Some(cursor), position);
+                state.tokens.extend(self.paging.hands_out().then_some(token));
+                advance(&mut state.progress, token, &state.settings, self.config.sampler.history);
+                self.paging.slide(row, position);
+                Next::Token(token)
             }
-            Err(flag) => {
+            Err(Halt::Waits(next)) => next,
+            Err(Halt::Ends(flag)) => {
                 state.flag = Some(flag);
                 self.stop(row);
                 Next::Flagged
@@ -198,23 +243,22 @@ impl Sequences {
         require(row < rows, "row", format_args!("one below the decoder's {rows}"), row)
     }
 
-    /// Refuses caches that lack a page which a row holds.
-    pub fn require_cached(&self, cached_pages: usize) -> Result<(), Error> {
-        (0..self.rows.len())
-            .try_for_each(|row| self.require_in_range(self.pages.of(row), cached_pages))
+    fn require_token(&self, token: u32) -> Result<(), Error> {
+        let vocab = self.config.sampler.vocab;
+        require((token as usize) < vocab, "token", format_args!("one below {vocab}"), token)
+    }
+
+    /// For the user's `pages`, which hold the row's first `cached` tokens.
+    fn require_pages(&self, row: usize, pages: &[u32], cached: usize) -> Result<(), Error> {
+        self.paging.require_mode(false)?;
+        self.paging.require_in_range(pages)?;
+        let own = cached / self.config.page_size;
+        let full = |other: usize| if other == row { own } else { self.full_pages(other) };
+        self.paging.tables[0].check(row, pages, 0, full)
     }
 
     fn full_pages(&self, row: usize) -> usize {
-        self.rows[row].cursor.map_or(0, |cursor| cursor.position / self.config.page_size)
-    }
-
-    fn require_in_range(&self, pages: &[u32], cached_pages: usize) -> Result<(), Error> {
-        let most = self.config.max_pages;
-        require(pages.len() <= most, "pages", format_args!("at most {most}"), pages.len())?;
-        pages.iter().try_for_each(|&page| {
-            let wanted = format_args!("ids below {cached_pages}");
-            require((page as usize) < cached_pages, "pages", wanted, page)
-        })
+        self.rows[row].cached / self.config.page_size
     }
 }
 

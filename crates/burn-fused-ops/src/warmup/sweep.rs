@@ -25,15 +25,11 @@ impl<'a> Sweep<'a> {
     /// For any number of rows up to `most`.
     pub fn up_to(most: usize, step: Step<'a>) -> Self {
         let powers = (0..bucket(most).ilog2()).map(|log| 1 << log);
-        Self::over(powers.chain([most]), step)
+        Self::at(powers.chain([most]), step)
     }
 
-    /// For that number of rows alone.
-    pub fn at(rows: usize, step: Step<'a>) -> Self {
-        Self::over([rows], step)
-    }
-
-    fn over(counts: impl IntoIterator<Item = usize>, step: Step<'a>) -> Self {
+    /// For these numbers of rows, which rise.
+    pub fn at(counts: impl IntoIterator<Item = usize>, step: Step<'a>) -> Self {
         let point = |rows| Point { rows, calls: Vec::new(), kernels: HashSet::new() };
         Self { step, points: counts.into_iter().map(point).collect() }
     }

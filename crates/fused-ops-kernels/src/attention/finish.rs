@@ -26,11 +26,11 @@ impl Finish {
     /// What a head's weighted sums are multiplied by. Their weights are relative to the score `maximum`,
     /// and add up to `total`. A unit that `records` also stores the log-sum-exp.
     pub fn factor(&mut self, coord: RowCoord, maximum: f32, total: f32, records: bool) -> f32 {
-        let mut top = select(total == 0.0, INITIAL_MAX, maximum);
-        let (mut share, mut whole) = (1.0f32, total);
+        let own = select(total == 0.0, INITIAL_MAX, maximum);
+        let (mut top, mut share, mut whole) = (own, 1.0f32, total);
         #[comptime]
         if let ComptimeOption::Some(sinks) = &self.sinks {
-            let (sink, own) = (sinks.at(coord.head), top);
+            let sink = sinks.at(coord.head);
             top = max(own, sink);
             share = exp(-gap(own, top));
             whole = total * share + exp(-gap(sink, top));

@@ -3,7 +3,10 @@ use super::{
     score::Scoring, simt::attend_simt, split::Splitting, tensor_core::attend_on_tensor_cores,
 };
 use crate::{
-    common::{dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::grid_row, view::*},
+    common::{
+        dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
+        grid::grid_row, view::*,
+    },
     kv_cache::store::StoreView,
 };
 use cubecl::prelude::*;
@@ -38,14 +41,14 @@ pub fn attend<F: Float, N: Size, W: Size>(
     await_earlier_kernels();
     let (range, stride) = (grid_row(), comptime![geometry.stride()]);
     let split = extent.splitting.find(paging, range, stride, comptime![geometry.plane_lanes]);
-    if split.token >= paging.tokens {
+    if split.count == 0 {
         terminate!();
     }
     if extent.splitting.ranges > 0 && split.number == 0 && CUBE_POS_X == 0 && UNIT_POS == 0 {
-        partials.set_ranges(split.token, range, split.count);
+        partials.set_ranges(split.item, range, split.count);
     }
     let first =
-        RowCoord { token: split.token, head: CUBE_POS_X as usize * comptime![geometry.heads] };
+        RowCoord { token: split.item, head: CUBE_POS_X as usize * comptime![geometry.heads] };
     let kv_range =
         KvRange::new(paging, &split, first.head / extent.group, extent.slot_stride, geometry);
     let task = Task { first, range, is_whole: split.count == 1 };

@@ -4,9 +4,12 @@ use super::{
     geometry::{Geometry, LoadPattern},
     indexing::lane_load,
     paging::Paging,
-    split::Split,
+    search::Piece,
 };
-use crate::kv_cache::store::{Fetched, StoreView};
+use crate::{
+    common::reduce::uniform,
+    kv_cache::store::{Fetched, StoreView},
+};
 use cubecl::prelude::*;
 
 /// The tokens of a sequence that a cube attends to.
@@ -37,20 +40,20 @@ pub struct Tokens {
 
 #[cube]
 impl KvRange {
-    /// `slot_stride` counts loads.
+    /// `slot_stride` counts loads. The whole plane must call.
     pub fn new(
         paging: &Paging,
-        split: &Split,
+        split: &Piece,
         key_head: usize,
         slot_stride: usize,
         #[comptime] geometry: Geometry,
     ) -> KvRange {
-        let (visible, stride) = (paging.visible(split.token), comptime![geometry.stride()]);
+        let (visible, stride) = (paging.visible(split.item), comptime![geometry.stride()]);
         let len = (visible.end - visible.start).div_ceil(split.count * stride) * stride;
-        let start = visible.start + split.number * len;
+        let (start, lanes) = (visible.start + split.number * len, comptime![geometry.plane_lanes]);
         KvRange {
-            start,
-            end: min(start + len, visible.end),
+            start: uniform(start as u32, lanes) as usize,
+            end: uniform(min(start + len, visible.end) as u32, lanes) as usize,
             sequence: visible.sequence,
             slot_stride,
             head_start: key_head * comptime![geometry.loads_per_head()],

@@ -19,6 +19,7 @@ mod paging;
 mod plan;
 mod prefill;
 mod score;
+mod search;
 mod simt;
 mod split;
 mod tensor_core;

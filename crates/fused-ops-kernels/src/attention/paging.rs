@@ -9,7 +9,7 @@ pub struct Paging {
     lengths: RowValues<i32>,
     /// Each sequence's first query, and then the end of the last. Without them each has one.
     starts: ComptimeOption<RowValues<i32>>,
-    pub sequences: usize,
+    sequences: usize,
     /// The queries of all sequences, in tokens.
     pub tokens: usize,
     table_stride: usize,
@@ -54,7 +54,7 @@ impl Paging {
     /// For the query of `token`.
     pub fn visible(&self, token: usize) -> Visible {
         if comptime![self.starts.is_some()] {
-            let segment = self.segment(self.find_segment(token, 1usize, 1usize, false));
+            let segment = self.segment(self.segment_of(token));
             self.visible_to(&segment, token - min(segment.first, token))
         } else {
             self.within_window(token, self.length(token))
@@ -67,41 +67,14 @@ impl Paging {
         self.within_window(segment.sequence, segment.length - min(later, segment.length))
     }
 
-    /// There are two more than the sequences.
+    pub fn segments(&self) -> usize {
+        self.sequences + 2
+    }
+
     pub fn segment(&self, number: usize) -> Segment {
         let (first, sequence) = (self.boundary(number), min(max(number, 1), self.sequences) - 1);
         let length = select(number == sequence + 1, self.length(sequence), 0);
         Segment { sequence, first, queries: max(self.boundary(number + 1), first) - first, length }
-    }
-
-    /// The last segment whose [`first_place`](Self::first_place) is at most `wanted`.
-    pub fn find_segment(
-        &self,
-        wanted: usize,
-        #[comptime] times: usize,
-        #[comptime] over: usize,
-        #[comptime] is_spaced: bool,
-    ) -> usize {
-        let (mut low, mut high) = (0usize, self.sequences + 2);
-        while high - low > 1 {
-            let middle = (low + high) / 2;
-            let is_past = self.first_place(middle, times, over, is_spaced) > wanted;
-            low = select(is_past, low, middle);
-            high = select(is_past, middle, high);
-        }
-        low
-    }
-
-    /// A segment's first token `times` a number and `over` another. If `is_spaced`, each segment has
-    /// one more place, so that none need share one with the next.
-    pub fn first_place(
-        &self,
-        number: usize,
-        #[comptime] times: usize,
-        #[comptime] over: usize,
-        #[comptime] is_spaced: bool,
-    ) -> usize {
-        self.boundary(number) * times / over + select(is_spaced.runtime(), number, 0)
     }
 
     /// The page of a sequence's `token`, which the table has room for.
@@ -115,6 +88,17 @@ impl Paging {
     pub fn slot(&self, page: u32, token: usize) -> Slot {
         let (page_size, exists) = (comptime![self.page_size], page < self.pages);
         Slot { number: select(exists, page as usize * page_size + token % page_size, 0), exists }
+    }
+
+    fn segment_of(&self, token: usize) -> usize {
+        let (mut low, mut high) = (0usize, self.segments());
+        while high - low > 1 {
+            let middle = (low + high) / 2;
+            let is_past = self.boundary(middle) > token;
+            low = select(is_past, low, middle);
+            high = select(is_past, middle, high);
+        }
+        low
     }
 
     fn length(&self, sequence: usize) -> usize {

@@ -1,8 +1,11 @@
 //! Split-K by the sequences' lengths, which only the device knows. Each query gets KV ranges in
-//! proportion to what it sees, and every plane works that out for itself.
+//! proportion to what it sees.
 
-use super::paging::Paging;
-use crate::common::reduce::{group_max, group_prefix_sum};
+use super::{
+    paging::Paging,
+    search::{Piece, Search},
+};
+use crate::common::reduce::group_prefix_sum;
 use cubecl::prelude::*;
 
 /// A longer query counts as this many strides, so that their sum has 32 bits.
@@ -19,15 +22,6 @@ pub struct Splitting {
     least: u32,
 }
 
-/// One of a query's ranges.
-#[derive(CubeType, CubeTypeMut)]
-pub struct Split {
-    /// Past the last, if there is no such range.
-    pub token: usize,
-    pub number: usize,
-    pub count: usize,
-}
-
 #[cube]
 fn strides(paging: &Paging, token: usize, #[comptime] stride: usize) -> u32 {
     let visible = paging.visible(token);
@@ -36,49 +30,34 @@ fn strides(paging: &Paging, token: usize, #[comptime] stride: usize) -> u32 {
 
 #[cube]
 impl Splitting {
-    /// Ranges are numbered through the queries. Groups of `lanes` share the search. The whole plane
-    /// must call.
+    /// The query that has `range`, if any. Groups of `lanes` share the search. The whole plane must
+    /// call.
     pub fn find(
         &self,
         paging: &Paging,
         range: usize,
         #[comptime] stride: usize,
         #[comptime] lanes: u32,
-    ) -> Split {
-        let mut split = Split { token: 0, number: 0, count: 1 };
-        split.token = range;
-        if self.ranges > 0 {
-            let run = paging.tokens.div_ceil(comptime![lanes as usize].runtime());
-            let first = (UNIT_POS % lanes) as usize * run;
-            let end = min(first + run, paging.tokens);
-            let mut own_strides = 0u32;
-            for token in first..end {
+    ) -> Piece {
+        let mut piece = Piece::missing();
+        if self.ranges == 0 {
+            piece.item = range;
+            piece.count = usize::cast_from(range < paging.tokens);
+        } else {
+            let (mut search, mut own_strides) = (Search::start(), 0u32);
+            let step = comptime![lanes as usize].runtime();
+            for token in range_stepped(search.own_item(lanes), paging.tokens, step) {
                 own_strides += strides(paging, token, stride);
             }
             let (_, total) = group_prefix_sum(own_strides, lanes);
             let each = max(total.div_ceil(self.ranges), self.least);
-            let mut own_ranges = 0u32;
-            for token in first..end {
-                own_ranges += max(strides(paging, token, stride).div_ceil(each), 1);
+            while piece.count == 0 && search.first < paging.tokens {
+                let token = search.own_item(lanes);
+                let own = strides(paging, min(token, paging.tokens - 1), stride);
+                let count = select(token < paging.tokens, max(own.div_ceil(each), 1), 0);
+                search.step(count, range as u32, &mut piece, lanes);
             }
-
-            let (earlier, _) = group_prefix_sum(own_ranges, lanes);
-            // The token counts from 1, and is 0 in the lanes that lack the range.
-            let (mut before, mut found) = (earlier, Vector::<u32, Const<4>>::new(0u32));
-            for token in first..end {
-                let count = max(strides(paging, token, stride).div_ceil(each), 1);
-                if range as u32 >= before && (range as u32) < before + count {
-                    found.insert(0usize, token as u32 + 1);
-                    found.insert(1usize, range as u32 - before);
-                    found.insert(2usize, count);
-                }
-                before += count;
-            }
-            let token = group_max::<u32>(found.extract(0usize), lanes) as usize;
-            split.token = select(token == 0, paging.tokens, max(token, 1) - 1);
-            split.number = group_max::<u32>(found.extract(1usize), lanes) as usize;
-            split.count = group_max::<u32>(found.extract(2usize), lanes) as usize;
         }
-        split
+        piece
     }
 }

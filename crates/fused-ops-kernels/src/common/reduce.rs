@@ -118,6 +118,13 @@ pub fn sum_over(value: f32, #[comptime] lanes: LaneSet) -> f32 {
     reduce_lanes::<f32>(value, lanes, comptime![Operator::Sum])
 }
 
+/// `value`, which must be the same in all of the plane's groups of `lanes`. Unless an assembler can
+/// tell that a branch is uniform, it guards every shuffle behind it. The whole plane must call.
+#[cube]
+pub fn uniform(value: u32, #[comptime] lanes: u32) -> u32 {
+    if comptime![lanes > 1] { plane_broadcast(value, 0u32) } else { value }
+}
+
 /// The sum over the earlier lanes of each aligned group of `lanes`, and over all. The whole plane must
 /// call.
 #[cube]

@@ -11,60 +11,32 @@ use super::{
 };
 use crate::common::{Hardware, Mma};
 
-/// Tokens and outputs, the cluster, the staged outputs, and whether it is compact.
-type HopperRow = ([usize; 2], [usize; 2], usize, bool);
+/// Tokens and outputs, the cluster, and the staged outputs.
+type HopperRow = ([usize; 2], [usize; 2], usize);
 
 const HOPPER_BLOCKS: &[HopperRow] = &[
-    ([16, 32], [1, 1], 0, true),
-    ([16, 64], [1, 1], 0, true),
-    ([16, 128], [1, 1], 0, true),
-    ([16, 32], [1, 1], 0, false),
-    ([16, 64], [1, 1], 0, false),
-    ([64, 32], [1, 1], 0, true),
-    ([64, 64], [1, 1], 0, true),
-    ([64, 32], [1, 1], 0, false),
-    ([64, 64], [1, 1], 0, false),
-    ([64, 128], [1, 1], 0, false),
-    ([128, 32], [1, 1], 0, false),
-    ([128, 64], [1, 1], 0, false),
-    ([128, 128], [1, 1], 0, false),
-    ([128, 128], [1, 1], 128, false),
-    ([128, 128], [2, 1], 128, false),
-    ([192, 128], [1, 2], 0, false),
-    ([192, 128], [1, 2], 64, false),
-    ([192, 128], [1, 2], 128, false),
+    ([64, 32], [1, 1], 0),
+    ([64, 64], [1, 1], 0),
+    ([64, 128], [1, 1], 0),
+    ([128, 32], [1, 1], 0),
+    ([128, 64], [1, 1], 0),
+    ([128, 128], [1, 1], 0),
+    ([128, 128], [2, 1], 0),
+    ([192, 128], [1, 2], 0),
 ];
 const HOPPER_CHUNKS: &[HopperRow] = &[
-    ([16, 32], [1, 1], 0, true),
-    ([16, 48], [1, 1], 0, true),
-    ([16, 112], [1, 1], 0, true),
-    ([16, 32], [1, 1], 0, false),
-    ([16, 48], [1, 1], 0, false),
-    ([16, 112], [1, 1], 0, false),
-    ([64, 32], [1, 1], 0, false),
-    ([64, 48], [1, 1], 0, false),
-    ([64, 112], [1, 1], 0, false),
-    ([64, 128], [1, 1], 0, false),
-    ([128, 128], [1, 1], 128, false),
+    ([64, 32], [1, 1], 0),
+    ([64, 48], [1, 1], 0),
+    ([64, 112], [1, 1], 0),
+    ([64, 128], [1, 1], 0),
+    ([128, 128], [1, 1], 128),
 ];
 const HOPPER_BOXES: &[HopperRow] = &[
-    ([16, 32], [1, 1], 0, true),
-    ([16, 48], [1, 1], 0, true),
-    ([16, 112], [1, 1], 0, true),
-    ([64, 32], [1, 1], 0, false),
-    ([64, 32], [1, 2], 0, false),
-    ([64, 48], [1, 1], 0, false),
-    ([64, 112], [1, 1], 0, false),
-    ([64, 128], [1, 1], 0, false),
-    ([64, 128], [2, 1], 0, false),
-    ([64, 192], [2, 1], 0, false),
-    ([128, 64], [2, 1], 0, false),
-    ([128, 96], [2, 1], 0, false),
-    ([128, 128], [1, 1], 128, false),
-    ([128, 224], [2, 1], 112, false),
-    ([128, 256], [1, 1], 128, false),
-    ([128, 256], [2, 1], 128, false),
-    ([128, 256], [2, 1], 256, false),
+    ([64, 128], [1, 1], 0),
+    ([128, 96], [1, 1], 96),
+    ([128, 128], [1, 1], 128),
+    ([128, 224], [2, 1], 112),
+    ([128, 256], [2, 1], 128),
 ];
 /// Groups and planes. AMD's groups have twice the tokens.
 const NVIDIA_DECODE: [(usize, usize); 5] = [(1, 4), (1, 8), (1, 16), (2, 8), (4, 4)];
@@ -86,8 +58,8 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
     let feeds =
         [(Feed::Blocks, HOPPER_BLOCKS), (Feed::Chunks, HOPPER_CHUNKS), (Feed::Boxes, HOPPER_BOXES)];
     let hopper = feeds.into_iter().flat_map(|(feed, rows)| {
-        rows.iter().map(move |&([tokens, outputs], cluster, staged, is_compact)| {
-            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged, is_compact })
+        rows.iter().map(move |&([tokens, outputs], cluster, staged)| {
+            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged })
         })
     });
     let in_registers = instructions(hardware, format).into_iter().flat_map(|mma| {

@@ -2,7 +2,7 @@
 //! nanoseconds, fitted to sweeps of every plan on an H200. No AMD card has been measured, so there
 //! it only keeps plans in a sensible order until warm-up times them.
 
-use super::{Format, GemmPlan, plan::Kernel};
+use super::{Format, GemmPlan, hopper::Feed, plan::Kernel};
 use crate::common::{Hardware, Mma, blocks::BLOCK};
 
 /// Each processor's memory bandwidth, in bytes a nanosecond.
@@ -23,10 +23,16 @@ pub fn estimate(
     // The time of the launch; of a tile's block when compute-bound; and of one when latency-bound.
     let (launch, busy, waiting) = match plan.0 {
         Kernel::Hopper(plan) => {
-            let (rows, scaling) = (plan.groups() * 64, if format.is_scaled() { 60 } else { 0 });
-            (3600 + 800 * cluster, scaling + (rows + wide) * 11 / 20 + rows * wide / 100, 0)
+            let fetched = tall / plan.cluster[1] + wide / plan.cluster[0];
+            let busy = match plan.feed {
+                Feed::Blocks => 60 + (tall + wide) * 11 / 20 + tall * wide / 100,
+                Feed::Chunks => (90 + wide * 6 / 5).max(tall * wide / 40),
+                // A box that overhangs the tokens is slow to fill.
+                Feed::Boxes => tall * wide / 71 + fetched / 2 + if tokens < tall { 100 } else { 0 },
+            };
+            (3600 + 800 * cluster, busy, 0)
         }
-        Kernel::Decode(plan) => (2500, 35 + 36 * plan.groups, 750 / plan.planes),
+        Kernel::Decode(plan) => (2500, (35 + 36 * plan.groups) * format.size(), 750 / plan.planes),
         Kernel::Tiles(_) => (2500, 90 + tall * wide / 10, (18 * tall).max(1250)),
         Kernel::Cooperative(_) => (2500, 100 + tall * wide / 3, 2900),
         Kernel::Plain(plan) => (2500, wide * (50 + 13 * tall) / 10, 1600 * tall / plan.k_splits),

@@ -9,6 +9,9 @@ use crate::common::{
 };
 use cubecl::prelude::*;
 
+/// Of each cube's weights. Together they keep an H200's memory busy for 3 µs.
+const PREFETCHED_BYTES: usize = 96 << 10;
+
 /// Sixteen bytes of a row.
 pub type Chunk = Vector<u32, Const<4>>;
 
@@ -127,7 +130,7 @@ impl Operand {
             let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
             let held = min(self.rows - min(first, self.rows), rows.runtime());
             let ahead =
-                min(blocks, comptime![prefetched_bytes() / (rows * CHUNKS * CHUNK)].runtime());
+                min(blocks, comptime![PREFETCHED_BYTES / (rows * CHUNKS * CHUNK)].runtime());
             if comptime![self.format.is_scaled()] {
                 if unit < ahead && held > 0 {
                     let start =
@@ -140,8 +143,4 @@ impl Operand {
             }
         }
     }
-}
-
-fn prefetched_bytes() -> usize {
-    std::env::var("AHEAD").map_or(96, |kib| kib.parse().unwrap()) << 10
 }

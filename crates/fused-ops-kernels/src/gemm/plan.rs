@@ -137,7 +137,9 @@ impl GemmPlan {
                 Kernel::Decode(plan) => has(plan.mma),
                 Kernel::Tiles(plan) => {
                     has(plan.mma)
-                        && (plan.groups < 16 || tensor_cores.large_accumulators && !matches!(plan.mma, Mma::Halves(..)))
+                        && (plan.groups < 16
+                            || tensor_cores.large_accumulators
+                                && !matches!(plan.mma, Mma::Halves(..)))
                         && plan.shared_bytes() <= hardware.shared_bytes
                 }
                 Kernel::Cooperative(plan) => {
@@ -166,13 +168,10 @@ impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([tokens, outputs], units) = (self.tile(), self.units());
         let (name, detail) = match self.0 {
-            Kernel::Hopper(Hopper {
-                cluster: [down, across], feed, staged, is_compact, ..
-            }) => {
+            Kernel::Hopper(Hopper { cluster: [down, across], feed, staged, .. }) => {
                 let feed = if feed == Feed::Boxes { ", tensor_maps" } else { "" };
                 let staged = if staged > 0 { format!(", staged={staged}") } else { String::new() };
-                let compact = if is_compact { ", compact" } else { "" };
-                ("hopper", format!(", cluster={down}x{across}{feed}{staged}{compact}"))
+                ("hopper", format!(", cluster={down}x{across}{feed}{staged}"))
             }
             Kernel::Decode(plan) => ("decode", instruction(plan.mma)),
             Kernel::Tiles(plan) => ("tiles", instruction(plan.mma)),

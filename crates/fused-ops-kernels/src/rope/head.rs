@@ -27,7 +27,7 @@ pub struct HeadLayout {
 
 impl HeadLayout {
     /// The pairs that each lane holds.
-    fn pairs_per_lane(&self) -> usize {
+    pub fn pairs_per_lane(&self) -> usize {
         self.vectors.div_ceil(2).div_ceil(self.lanes)
     }
 

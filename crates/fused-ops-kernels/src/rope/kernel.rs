@@ -1,8 +1,8 @@
 use super::head::*;
 use crate::{
     common::{
-        dependent_launch::await_earlier_kernels, grid::grid_item, per_row::RowValues,
-        rms::RmsParams, variant::Variant, view::*,
+        dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
+        grid::grid_item, per_row::RowValues, rms::RmsParams, variant::Variant, view::*,
     },
     kv_cache::{store::StoreView, targets::Targets},
 };
@@ -58,6 +58,9 @@ pub fn rope<F: Float, G: Float, N: Size, W: Size>(
     extent: &Extent,
     #[define(F, G)] _dtypes: [ElemType; 2],
 ) {
+    if comptime![extent.layout.pairs_per_lane() == 1] {
+        limit_registers(40usize);
+    }
     await_earlier_kernels();
     let lanes = comptime![extent.layout.lanes];
     let (first_key, kv_heads) = (comptime![extent.heads[0]], comptime![extent.heads[1]]);

@@ -2,7 +2,7 @@ use super::{
     PrefillPlan,
     hopper::{self, prefill_hopper},
     plan::Kernel,
-    query_tile::{GroupingLaunch, tile_count},
+    query_tile::{GroupingLaunch, most_tiles},
     tiles::{self, prefill_tiles},
 };
 use crate::{
@@ -58,7 +58,7 @@ impl Attention<'_> {
         }
         match plan.0 {
             Kernel::Hopper(settings) if fits_tiles => {
-                let count = tile_count(tokens * group, sequences, hopper::ROWS);
+                let count = most_tiles(tokens * group, sequences, hopper::ROWS);
                 let persistent = (count * kv_heads).min(hardware.processors as usize);
                 launch!(
                     prefill_hopper,
@@ -69,7 +69,7 @@ impl Attention<'_> {
                 );
             }
             Kernel::Tiles(settings) if fits_tiles => {
-                let count = tile_count(tokens * group, sequences, tiles::ROWS);
+                let count = most_tiles(tokens * group, sequences, tiles::ROWS);
                 launch!(prefill_tiles, row_grid(count, kv_heads), count, tiles::QUAD, settings);
             }
             Kernel::PerToken(plan) => return self.launch(client, plan),

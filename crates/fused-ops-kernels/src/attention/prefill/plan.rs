@@ -39,12 +39,12 @@ impl KernelPlan for PrefillPlan {
     fn legal(hardware: &Hardware, shape: PrefillShape) -> Vec<Self> {
         let (PrefillShape { head_size, half, .. }, cores) = (shape, hardware.tensor_cores);
         let has_hopper = cores.wgmma && !shape.is_fp8 && matches!(head_size, 64 | 128);
-        let hopper = half.filter(|_| has_hopper).into_iter().flat_map(|half| {
-            [true, false].map(|takes_turns| Kernel::Hopper(Hopper { head_size, half, takes_turns }))
-        });
+        let hopper =
+            half.filter(|_| has_hopper).map(|half| Kernel::Hopper(Hopper { head_size, half }));
         let tiles = half.and_then(|half| Tiles::new(hardware, half, head_size)).map(Kernel::Tiles);
         let per_token = Kernel::PerToken(AttentionPlan::legal(hardware, ())[0]);
-        let mut plans: Vec<Self> = hopper.chain(tiles).chain([per_token]).map(Self).collect();
+        let mut plans: Vec<Self> =
+            hopper.into_iter().chain(tiles).chain([per_token]).map(Self).collect();
         if shape.tokens <= FEW_TOKENS {
             plans.rotate_right(1);
         }
@@ -79,7 +79,7 @@ impl KernelPlan for PrefillPlan {
 impl fmt::Display for PrefillPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Kernel::Hopper(plan) => write!(f, "prefill_hopper(takes_turns={})", plan.takes_turns),
+            Kernel::Hopper(plan) => write!(f, "prefill_hopper(cube_dim={})", plan.units()),
             Kernel::Tiles(plan) => write!(f, "prefill_tiles(cube_dim={})", plan.units()),
             Kernel::PerToken(plan) => plan.fmt(f),
         }

@@ -1,21 +1,23 @@
-//! Which rows a tile has, and which keys they see. No kernel knows in advance how many tiles a
-//! sequence needs, so each gets one to spare.
+//! Which rows a tile has, and which keys they see.
 
 use crate::{
-    attention::paging::{Paging, Segment, Slot, Visible},
+    attention::{
+        paging::{Paging, Segment, Slot, Visible},
+        search::{Piece, Search},
+    },
     common::view::RowCoord,
 };
 use cubecl::prelude::*;
 
-/// For one KV head, with `rows` rows of `sequences` in tiles of `height`.
-pub fn tile_count(rows: usize, sequences: usize, height: usize) -> usize {
+/// The most that one KV head can have, with `rows` rows of `sequences` in tiles of `height`.
+pub fn most_tiles(rows: usize, sequences: usize, height: usize) -> usize {
     rows / height + sequences + 2
 }
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Grouping {
-    /// The [`tile_count`].
-    pub tiles: usize,
+    /// The [`most_tiles`], which limits the work if the starts are out of order.
+    tiles: usize,
     pub kv_heads: usize,
     /// The query heads of a KV head.
     #[cube(comptime)]
@@ -27,7 +29,7 @@ pub struct QueryTile {
     segment: Segment,
     /// Among the segment's.
     first_row: usize,
-    /// 0 in a spare tile.
+    /// 0 in a tile past the last.
     pub rows: usize,
     pub kv_head: usize,
     /// The keys that any row sees.
@@ -42,20 +44,26 @@ pub struct QueryTile {
 
 #[cube]
 impl QueryTile {
-    /// A sequence's last tiles see the most keys, so they come first.
-    pub fn new(
+    /// A sequence's last tiles see the most keys, so they come first. `search` must not have passed
+    /// tile `number`. The whole plane, of `lanes`, must call.
+    pub fn find(
         paging: &Paging,
         grouping: &Grouping,
+        search: &mut Search,
         number: usize,
         kv_head: usize,
         #[comptime] height: usize,
+        #[comptime] lanes: u32,
     ) -> QueryTile {
-        let (group, place) = (comptime![grouping.group], grouping.tiles - 1 - number);
-        let found = paging.find_segment(place, group, height, true);
-        let segment = paging.segment(found);
-        let first_row =
-            (place - min(paging.first_place(found, group, height, true), place)) * height;
-        let rows = min(max(segment.queries * group, first_row) - first_row, height.runtime());
+        let (group, mut piece) = (comptime![grouping.group], Piece::missing());
+        while piece.count == 0 && search.first < paging.segments() && number < grouping.tiles {
+            let own = paging.segment(search.own_item(lanes)).queries * group;
+            search.step(own.div_ceil(height.runtime()) as u32, number as u32, &mut piece, lanes);
+        }
+        let segment = paging.segment(piece.item);
+        let first_row = (max(piece.count, 1) - 1 - piece.number) * height;
+        let rows =
+            select(piece.count > 0, min(segment.queries * group - first_row, height.runtime()), 0);
         let first = paging.visible_to(&segment, first_row / group);
         let last = paging.visible_to(&segment, (first_row + max(rows, 1) - 1) / group);
         QueryTile {

@@ -10,17 +10,27 @@ use crate::{
 use cubecl::prelude::*;
 use std::f32::consts::LOG2_E;
 
+/// A max this small is scaled with an error far below a weight's rounding.
+const NEAR_ZERO: f32 = 64.0;
+
 /// It takes scores as [`Scoring::unscaled`] gives them.
 #[derive(CubeType, CubeTypeMut)]
 pub struct RowSoftmax {
-    maximum: f32,
+    /// It may lag behind the largest score, by [`slack`].
+    pub maximum: f32,
     /// Of this lane's weights.
-    total: f32,
+    pub total: f32,
 }
 
 /// Weights are this power of two too large, which keeps small ones within f16's range.
 fn lift(half: Half) -> f32 {
     if half == Half::F16 { 14.0 } else { 0.0 }
+}
+
+/// The power of two that weights may grow by before the max follows. As in FlashAttention-4, most blocks
+/// then need no correction.
+fn slack(half: Half) -> f32 {
+    if half == Half::F16 { 1.0 } else { 4.0 }
 }
 
 #[cube]
@@ -33,18 +43,43 @@ impl RowSoftmax {
 
     /// Starts a block, given this lane's largest score. It returns what the earlier sums must be
     /// multiplied by. The whole plane must call.
-    pub fn advance(&mut self, largest: f32, scoring: &Scoring, #[comptime] lanes: LaneSet) -> f32 {
-        let maximum = max(self.maximum, max_over::<f32>(largest, lanes));
-        let correction = exp2((self.maximum - maximum) * (scoring.slope() * LOG2_E));
-        self.maximum = maximum;
+    pub fn advance(
+        &mut self,
+        largest: f32,
+        scoring: &Scoring,
+        #[comptime] lanes: LaneSet,
+        #[comptime] half: Half,
+    ) -> f32 {
+        let largest = max_over::<f32>(largest, lanes);
+        let growth = (largest - self.maximum) * (scoring.slope() * LOG2_E);
+        let follows = growth > f32::new(comptime![slack(half)]);
+        let correction = select(follows, exp2(-growth), 1.0);
+        self.maximum = select(follows, largest, self.maximum);
         self.total *= correction;
         correction
     }
 
     /// Adds a score of the block, and returns its weight.
     pub fn weigh(&mut self, score: f32, scoring: &Scoring, #[comptime] half: Half) -> f32 {
-        let lift = f32::new(comptime![lift(half)]);
-        let weight = exp2(fma(score - self.maximum, scoring.slope() * LOG2_E, lift));
+        self.weigh_from(self.maximum, score - self.maximum, scoring, half)
+    }
+
+    /// Whether [`weigh_from`](Self::weigh_from) 0 would lose too much to rounding.
+    pub fn is_far_from_zero(&self, scoring: &Scoring) -> bool {
+        (self.maximum * scoring.slope()).abs() > NEAR_ZERO
+    }
+
+    /// As [`weigh`](Self::weigh), for a score less `origin`. From 0, that saves a subtraction.
+    pub fn weigh_from(
+        &mut self,
+        origin: f32,
+        score: f32,
+        scoring: &Scoring,
+        #[comptime] half: Half,
+    ) -> f32 {
+        let slope = scoring.slope() * LOG2_E;
+        let offset = fma(origin - self.maximum, slope, f32::new(comptime![lift(half)]));
+        let weight = exp2(fma(score, slope, offset));
         self.total += weight;
         weight
     }

@@ -10,7 +10,7 @@ use super::{
     softmax::RowSoftmax,
 };
 use crate::{
-    attention::{finish::Finish, paging::Paging, score::Scoring},
+    attention::{finish::Finish, paging::Paging, score::Scoring, search::Search},
     common::{
         Half, Hardware,
         cast::narrow,
@@ -292,9 +292,11 @@ pub fn prefill_tiles<F: Float, N: Size, W: Size>(
     #[define(F)] _dtype: ElemType,
 ) {
     await_earlier_kernels();
-    let number = min(grid_row(), grouping.tiles - 1);
-    let tile = QueryTile::new(paging, grouping, number, CUBE_POS_X as usize, ROWS);
-    if tile.rows == 0 || number != grid_row() {
+    let (mut search, kv_head) = (Search::start(), CUBE_POS_X as usize);
+    let plane_lanes = comptime![plan.mma.lanes() as u32];
+    let tile =
+        QueryTile::find(paging, grouping, &mut search, grid_row(), kv_head, ROWS, plane_lanes);
+    if tile.rows == 0 {
         terminate!();
     }
     let (mma, half) = (comptime![plan.mma], comptime![plan.half]);
@@ -336,7 +338,7 @@ pub fn prefill_tiles<F: Float, N: Size, W: Size>(
                 largest = max(largest, scores[index]);
             }
             let softmax = softmaxes.index_mut(row);
-            sums.scale(row, softmax.advance(largest, scoring, lanes));
+            sums.scale(row, softmax.advance(largest, scoring, lanes, half));
             #[unroll]
             for run in 0..comptime![lane_keys / QUAD] {
                 let mut four = Vector::<f32, Const<QUAD>>::empty();

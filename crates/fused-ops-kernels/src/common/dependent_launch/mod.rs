@@ -15,7 +15,6 @@ const CAPABILITY: u32 = 90;
 pub fn overlapping(client: &Client, launch: impl FnOnce()) {
     #[cfg(feature = "cuda")]
     if client.is_capturing()
-        && std::env::var_os("NO_PDL").is_none()
         && super::tensor_cores::ptx_capability(client.properties()) >= Some(CAPABILITY)
     {
         return edges::loosen(client, launch);
@@ -33,14 +32,13 @@ pub fn await_earlier_kernels() {
     }
 }
 
-/// Also lets the next kernel launch. It returns a number that no compiler knows to be small.
+/// Then lets the next kernel launch. Any sooner, cubes would crowd onto the first processors to come
+/// free. It returns a number that no compiler knows to be small.
 #[cube]
 fn wait() -> u32 {
     intrinsic!(|scope| {
-        let (wait, launch) = ("griddepcontrol.wait;", "griddepcontrol.launch_dependents;");
-        let order =
-            if std::env::var_os("PDL_EARLY").is_some() { [launch, wait] } else { [wait, launch] };
-        let text = format!("{} mov.u32 $out, %dynamic_smem_size;", order.concat());
+        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents;
+             mov.u32 $out, %dynamic_smem_size;";
         ptx!(scope, text).returning()
     })
 }

@@ -3,16 +3,20 @@
 use crate::common::extension::ptx::ptx;
 use cubecl::{intrinsic, prelude::*};
 
+/// [`fence_inits`] must follow.
 #[cube]
 pub fn init(barrier: u32, #[comptime] arrivals: usize) {
     intrinsic!(|scope| {
-        // Copies signal the barrier through the async proxy.
-        let text = format!(
-            "mbarrier.init.shared::cta.b64 [$barrier], {arrivals};
-             fence.mbarrier_init.release.cluster;
-             fence.proxy.async.shared::cta;"
-        );
-        ptx!(scope, text, barrier).emit()
+        ptx!(scope, format!("mbarrier.init.shared::cta.b64 [$barrier], {arrivals};"), barrier)
+            .emit()
+    })
+}
+
+/// Lets the cluster, and copies, see the mbarriers that this unit has initialised.
+#[cube]
+pub fn fence_inits() {
+    intrinsic!(|scope| {
+        ptx!(scope, "fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;").emit()
     })
 }
 
@@ -60,11 +64,6 @@ fn arrive_if_below(barrier: u32, lane: u32, count: u32, #[comptime] cubes: usize
 
 /// Orders the ordinary accesses to shared memory that this unit has synchronised with before later
 /// copies and `wgmma`. In PTX's memory model a barrier alone orders only accesses through one proxy.
-#[cube]
-pub fn fence_chunks() {
-    if comptime![std::env::var_os("NO_FENCE").is_none()] { fence_async_proxy(); }
-}
-
 #[cube]
 pub fn fence_async_proxy() {
     intrinsic!(|scope| ptx!(scope, "fence.proxy.async.shared::cta;").emit())

@@ -32,6 +32,12 @@ impl Cursor {
         Cursor::at(0u32)
     }
 
+    pub fn with_stage(&self, stage: u32) -> Cursor {
+        let mut cursor = Cursor::at(stage);
+        cursor.phase = self.phase;
+        cursor
+    }
+
     pub fn at(stage: u32) -> Cursor {
         let mut cursor = Cursor { stage: 0, phase: 0 };
         cursor.stage = stage;
@@ -51,10 +57,16 @@ impl Pipeline {
         #[comptime] cubes: usize,
     ) -> Pipeline {
         let pipeline = Pipeline { barriers, stages, cubes };
-        if UNIT_POS < stages as u32 {
-            let cursor = Cursor::at(UNIT_POS);
-            barrier::init(pipeline.full_barrier(&cursor), arrivals);
-            barrier::init(pipeline.empty_barrier(&cursor), comptime![readers * cubes]);
+        // A plane's lanes would only take turns, so planes share the work.
+        if UNIT_POS.is_multiple_of(32) {
+            for stage in
+                range_stepped(UNIT_POS / 32, comptime![stages as u32].runtime(), CUBE_DIM_X / 32)
+            {
+                let cursor = Cursor::at(stage);
+                barrier::init(pipeline.full_barrier(&cursor), arrivals);
+                barrier::init(pipeline.empty_barrier(&cursor), comptime![readers * cubes]);
+            }
+            barrier::fence_inits();
         }
         pipeline
     }

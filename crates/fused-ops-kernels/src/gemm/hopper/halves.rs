@@ -150,7 +150,7 @@ pub fn sum_tile(
         let (tokens, weights) = ring.matrix_offsets(&*cursor, plane);
         ring.pipeline.wait_full(&*cursor);
         if comptime![plan.feed == Feed::Chunks] {
-            barrier::fence_chunks();
+            barrier::fence_async_proxy();
         }
         wgmma::fence();
         #[unroll]

@@ -113,8 +113,7 @@ pub fn sum_tile(
     #[comptime] plan: Hopper,
 ) {
     let (scale_groups, count) = (comptime![plan.scale_groups()], comptime![sums.count]);
-    let own_token =
-        (plane * PLANE_TOKENS as u32 + UNIT_POS % 32 / 4) % comptime![plan.tokens as u32];
+    let own_token = plane * PLANE_TOKENS as u32 + UNIT_POS % 32 / 4;
     let first_scale = (origin.output / SCALE_ROWS % WINDOW_SCALES + comptime![plan.tokens]) as u32;
     for _ in 0..blocks {
         let ((tokens, weights), scales) =

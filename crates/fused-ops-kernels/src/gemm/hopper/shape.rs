@@ -14,9 +14,8 @@ pub const PLANE_TOKENS: usize = 16;
 pub const PRODUCER_PLANES: usize = 4;
 /// The weights' scales in the smallest copy. A tile's are all in one such window.
 pub const WINDOW_SCALES: usize = 4;
-/// What a cube may have on any Hopper chip, and what each of two on a processor may.
-const SHARED_BYTES: [usize; 2] = [227 << 10, 112 << 10];
-const MOST_STAGES: usize = 32;
+/// What a cube may have on any Hopper chip.
+const SHARED_BYTES: usize = 227 << 10;
 
 /// How stages are filled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +30,7 @@ pub enum Feed {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Hopper {
-    /// Whole warpgroups, or else whole planes of one. Its other rows multiply whatever follows.
+    /// Whole warpgroups.
     pub tokens: usize,
     /// A multiple of 16, and for FP8 32, 64 or 128.
     pub outputs: usize,
@@ -41,14 +40,12 @@ pub struct Hopper {
     /// The outputs that pass through shared memory at once, to be stored while the next tile is
     /// summed. With 0, lanes store their own.
     pub staged: usize,
-    /// Whether it leaves half the shared memory, so that the next kernel can start beside it.
-    pub is_compact: bool,
 }
 
 impl Hopper {
     /// The consumer warpgroups.
     pub fn groups(self) -> usize {
-        self.tokens.div_ceil(GROUP_ROWS)
+        self.tokens / GROUP_ROWS
     }
 
     pub fn units(self) -> usize {
@@ -93,9 +90,9 @@ impl Hopper {
     }
 
     pub(super) fn stages(self) -> usize {
-        let rest = self.overhang() + self.map_bytes() + self.tokens * self.staged_pitch();
+        let rest = self.map_bytes() + self.tokens * self.staged_pitch();
         let stage = self.code_bytes() + self.scale_bytes() + BARRIER_BYTES;
-        ((SHARED_BYTES[usize::from(self.is_compact)] - rest) / stage).min(MOST_STAGES)
+        (SHARED_BYTES - rest) / stage
     }
 
     /// Where these start, after all stages' codes: the drafts of tensor maps, the staged outputs, the
@@ -104,7 +101,7 @@ impl Hopper {
         let stages = self.stages();
         let mut end = 0;
         [
-            stages * self.code_bytes() + self.overhang(),
+            stages * self.code_bytes(),
             self.map_bytes(),
             self.tokens * self.staged_pitch(),
             stages * self.scale_bytes(),
@@ -114,11 +111,6 @@ impl Hopper {
             end += bytes;
             end
         })
-    }
-
-    /// What an instruction's rows reach past the last stage.
-    fn overhang(self) -> usize {
-        (GROUP_ROWS * BLOCK).saturating_sub(self.code_bytes())
     }
 
     /// The registers of a producer unit and of a consumer unit, if an even share is too few for the

@@ -40,7 +40,7 @@ pub fn store_tile<O: Float>(
     #[comptime] plan: Hopper,
 ) {
     let origin = Origin { token: tile.token + plane as usize * PLANE_TOKENS, output: tile.output };
-    if plane < comptime![(plan.tokens / PLANE_TOKENS) as u32] && origin.token < epilogue.tokens {
+    if origin.token < epilogue.tokens {
         if comptime![plan.staged > 0] {
             store_staged::<O>(epilogue, sums, ring.staging(plane), origin, plan);
         } else {

@@ -15,7 +15,10 @@ use super::{
     tally::*,
     threshold::{visited, visits},
 };
-use crate::common::{dependent_launch::await_earlier_kernels, grid::*, reduce::Reducer};
+use crate::common::{
+    dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::*,
+    reduce::Reducer,
+};
 use cubecl::prelude::*;
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
@@ -24,6 +27,10 @@ pub fn filter_candidates<F: Float, N: Size>(
     draws: ComptimeOption<&mut Draws>,
     #[define(F)] _dtype: ElemType,
 ) {
+    // So that a processor holds two cubes.
+    if comptime![batch.config.cube.units == 512] {
+        limit_registers(64usize);
+    }
     await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {

@@ -1,6 +1,6 @@
 //! A consumer warpgroup. A lane has two rows, eight apart, and shares each with three other lanes.
 
-use super::{CONSUMERS, Hopper, ROWS, item_in, rings::*};
+use super::{CONSUMERS, Hopper, ROWS, rings::*, tile_in};
 use crate::{
     attention::{
         finish::Finish,
@@ -10,6 +10,7 @@ use crate::{
             softmax::RowSoftmax,
         },
         score::Scoring,
+        search::Search,
     },
     common::{
         assembly::load_shared,
@@ -47,87 +48,85 @@ pub fn consume<F: Float, N: Size>(
 ) {
     let (mut query_cursor, mut key_cursor, mut value_cursor) =
         (Cursor::start(), Cursor::start(), Cursor::start());
-    let (group, kv_heads, mut round) = (plane / 4, grouping.kv_heads, 0usize);
+    let (group, mut search, mut round) = (plane / 4, Search::start(), 0usize);
     let first_row = (plane * 16 + UNIT_POS % 32 / 4) as usize;
     if group == 1 {
-        pass_turn(group, plan);
+        pass_turn(group);
     }
-    while item_in(round) < grouping.tiles * kv_heads {
-        let item = item_in(round);
-        let tile = QueryTile::new(paging, grouping, item / kv_heads, item % kv_heads, ROWS);
+    loop {
+        let tile = tile_in(round, &mut search, paging, grouping);
         round += 1;
         let blocks = plane_broadcast(select(tile.rows > 0, tile.blocks(ROWS) as u32, 0), 0u32);
-        if blocks > 0 {
-            let mut rows = Rows::new(paging, &tile, first_row, plan);
-            let queries = wgmma::matrix_offset(rings.queries.stage(&query_cursor))
-                + group * (GROUP_ROWS as u32 * ROW_OFFSET);
-            rings.queries.pipeline.wait_full(&query_cursor);
+        if blocks == 0 {
+            break;
+        }
+        let mut rows = Rows::new(paging, &tile, first_row, plan);
+        let queries = wgmma::matrix_offset(rings.queries.stage(&query_cursor))
+            + group * (GROUP_ROWS as u32 * ROW_OFFSET);
+        rings.queries.pipeline.wait_full(&query_cursor);
+        rings.keys.pipeline.wait_full(&key_cursor);
+        barrier::fence_async_proxy();
+        let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
+        let present = read_mask(rings, &key_cursor);
+        scores.wait(0usize);
+        rings.keys.pipeline.release(&key_cursor);
+        rings.keys.pipeline.advance(&mut key_cursor);
+        rows.weigh(&mut scores, &present, &tile, 0u32, scoring);
+        rows.keep_weights::<F>(&scores);
+
+        for block in 1..blocks {
             rings.keys.pipeline.wait_full(&key_cursor);
-            barrier::fence_chunks();
-            let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
+            rings.values.pipeline.wait_full(&value_cursor);
+            barrier::fence_async_proxy();
             let present = read_mask(rings, &key_cursor);
-            scores.wait(0usize);
+            rows.sums.pin();
+            await_turn(group);
+            let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
+            rows.start_values(rings.values.stage(&value_cursor));
+            pass_turn(group);
+            scores.wait(1usize);
             rings.keys.pipeline.release(&key_cursor);
             rings.keys.pipeline.advance(&mut key_cursor);
-            rows.weigh(&mut scores, &present, &tile, 0u32, scoring);
-            rows.keep_weights::<F>(&scores);
-
-            for block in 1..blocks {
-                rings.keys.pipeline.wait_full(&key_cursor);
-                rings.values.pipeline.wait_full(&value_cursor);
-                barrier::fence_chunks();
-                let present = read_mask(rings, &key_cursor);
-                rows.sums.pin();
-                await_turn(group, plan);
-                let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
-                rows.start_values(rings.values.stage(&value_cursor));
-                pass_turn(group, plan);
-                scores.wait(1usize);
-                rings.keys.pipeline.release(&key_cursor);
-                rings.keys.pipeline.advance(&mut key_cursor);
-                let corrections = rows.weigh(&mut scores, &present, &tile, block, scoring);
-                scores.pin();
-                // This returns at once, but its loop keeps the assembler from waiting for the sums
-                // before the softmax.
-                rings.values.pipeline.wait_full(&value_cursor);
-                rows.sums.wait(0usize);
-                rings.values.pipeline.release(&value_cursor);
-                rings.values.pipeline.advance(&mut value_cursor);
-                rows.keep_weights::<F>(&scores);
-                rows.scale(&corrections);
-            }
-
-            rings.values.pipeline.wait_full(&value_cursor);
-            barrier::fence_chunks();
-            rows.sums.pin();
-            rows.start_values(rings.values.stage(&value_cursor));
-            let factors = rows.factors(finish, scoring, &tile, first_row);
+            let corrections = rows.weigh(&mut scores, &present, &tile, block, scoring);
+            // This returns at once. Its loop, which seems to need the weights, keeps the assembler
+            // from waiting for the sums before the softmax.
+            let stage = value_cursor.stage | u32::cast_from(rows.has_negative_total());
+            rings.values.pipeline.wait_full(&value_cursor.with_stage(stage));
             rows.sums.wait(0usize);
             rings.values.pipeline.release(&value_cursor);
             rings.values.pipeline.advance(&mut value_cursor);
-            rows.scale(&factors);
-            store::<F, N>(output, &rows.sums, rings, &query_cursor, &tile, plane, plan);
-            rings.queries.pipeline.release(&query_cursor);
-            rings.queries.pipeline.advance(&mut query_cursor);
+            rows.keep_weights::<F>(&scores);
+            if plane_any(corrections[0] != 1.0 || corrections[1] != 1.0) {
+                rows.scale(&corrections);
+            }
         }
+
+        rings.values.pipeline.wait_full(&value_cursor);
+        barrier::fence_async_proxy();
+        rows.sums.pin();
+        rows.start_values(rings.values.stage(&value_cursor));
+        let factors = rows.factors(finish, scoring, &tile, first_row);
+        rows.sums.wait(0usize);
+        rings.values.pipeline.release(&value_cursor);
+        rings.values.pipeline.advance(&mut value_cursor);
+        rows.scale(&factors);
+        store::<F, N>(output, &rows.sums, rings, &query_cursor, &tile, plane, plan);
+        rings.queries.pipeline.release(&query_cursor);
+        rings.queries.pipeline.advance(&mut query_cursor);
     }
     if group == 0 {
-        await_turn(group, plan);
+        await_turn(group);
     }
 }
 
 #[cube]
-fn await_turn(group: u32, #[comptime] plan: Hopper) {
-    if comptime![plan.takes_turns] {
-        barrier::numbered(1 + group, CONSUMERS * GROUP_UNITS, true);
-    }
+fn await_turn(group: u32) {
+    barrier::numbered(1 + group, CONSUMERS * GROUP_UNITS, true);
 }
 
 #[cube]
-fn pass_turn(group: u32, #[comptime] plan: Hopper) {
-    if comptime![plan.takes_turns] {
-        barrier::numbered(2 - group, CONSUMERS * GROUP_UNITS, false);
-    }
+fn pass_turn(group: u32) {
+    barrier::numbered(2 - group, CONSUMERS * GROUP_UNITS, false);
 }
 
 #[cube]
@@ -227,7 +226,7 @@ impl Rows {
         if !is_whole || first < tile.common_start || first + ROWS > tile.common_end {
             self.mask(scores, present, block as i32 * ROWS as i32);
         }
-        let mut corrections = Array::<f32>::new(2usize);
+        let (mut corrections, half) = (Array::<f32>::new(2usize), comptime![self.plan.half]);
         #[unroll]
         for row in 0..2usize {
             let mut largest = scores.values[2 * row];
@@ -235,13 +234,29 @@ impl Rows {
             for key in 1..ROWS / 4 {
                 largest = max(largest, scores.values[key / 2 * 4 + 2 * row + key % 2]);
             }
-            corrections[row] = self.softmaxes.index_mut(row).advance(largest, scoring, ROW_LANES);
+            corrections[row] =
+                self.softmaxes.index_mut(row).advance(largest, scoring, ROW_LANES, half);
+        }
+        let mut origins = Array::<f32>::new(2usize);
+        #[unroll]
+        for row in 0..2usize {
+            origins[row] = 0.0;
+        }
+        let (upper, lower) = (self.softmaxes.index(0usize), self.softmaxes.index(1usize));
+        if plane_any(upper.is_far_from_zero(scoring) || lower.is_far_from_zero(scoring)) {
+            origins[0] = upper.maximum;
+            origins[1] = lower.maximum;
+            #[unroll]
+            for index in 0..ROWS / 2 {
+                scores.values[index] -= origins[index / 2 % 2];
+            }
         }
         #[unroll]
         for index in 0..ROWS / 2 {
-            let softmax = self.softmaxes.index_mut(comptime![index / 2 % 2]);
+            let row = comptime![index / 2 % 2];
+            let softmax = self.softmaxes.index_mut(row);
             scores.values[index] =
-                softmax.weigh(scores.values[index], scoring, comptime![self.plan.half]);
+                softmax.weigh_from(origins[row], scores.values[index], scoring, half);
         }
         corrections
     }
@@ -263,6 +278,11 @@ impl Rows {
                     select(is_seen, scores.values[index], from_bits(NEG_INFINITY_BITS));
             }
         }
+    }
+
+    /// Never, as no weight is.
+    fn has_negative_total(&self) -> bool {
+        min(self.softmaxes.index(0usize).total, self.softmaxes.index(1usize).total) < 0.0
     }
 
     fn keep_weights<F: Float>(&mut self, weights: &Accumulators) {

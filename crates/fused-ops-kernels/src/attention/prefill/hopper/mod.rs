@@ -8,9 +8,9 @@ mod consumer;
 mod producer;
 mod rings;
 
-use super::query_tile::Grouping;
+use super::query_tile::{Grouping, QueryTile};
 use crate::{
-    attention::{finish::Finish, paging::Paging, score::Scoring},
+    attention::{finish::Finish, paging::Paging, score::Scoring, search::Search},
     common::{
         Half,
         dependent_launch::await_earlier_kernels,
@@ -36,7 +36,6 @@ pub struct Hopper {
     /// 64 or 128.
     pub head_size: usize,
     pub half: Half,
-    pub takes_turns: bool,
 }
 
 impl Hopper {
@@ -88,7 +87,9 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
 
 /// The cube's tile in each round. Tiles get shorter, so every other round goes backwards.
 #[cube]
-fn item_in(round: usize) -> usize {
-    let (cube, cubes) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize);
-    select(round.is_multiple_of(2), round * cubes + cube, (round + 1) * cubes - 1 - cube)
+fn tile_in(round: usize, search: &mut Search, paging: &Paging, grouping: &Grouping) -> QueryTile {
+    let (cube, cubes, heads) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize, grouping.kv_heads);
+    let item =
+        select(round.is_multiple_of(2), round * cubes + cube, (round + 1) * cubes - 1 - cube);
+    QueryTile::find(paging, grouping, search, item / heads, item % heads, ROWS, 32u32)
 }

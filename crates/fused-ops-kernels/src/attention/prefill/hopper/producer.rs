@@ -1,11 +1,8 @@
 //! The producer warpgroup. Each unit looks up one row of a stage, and its plane copies their 32.
 
-use super::{Hopper, ROWS, item_in, rings::*};
+use super::{Hopper, ROWS, rings::*, tile_in};
 use crate::{
-    attention::{
-        paging::Paging,
-        prefill::query_tile::{Grouping, QueryTile},
-    },
+    attention::{paging::Paging, prefill::query_tile::Grouping, search::Search},
     common::{
         assembly::{global_address, store_shared},
         hopper::{barrier, copy, pipeline::Cursor},
@@ -74,41 +71,39 @@ pub fn produce<F: Float, N: Size, W: Size>(
     let (mut query_cursor, mut key_cursor, mut value_cursor) =
         (Cursor::start(), Cursor::start(), Cursor::start());
     let (unit, kv_heads, mut round) = (UNIT_POS as usize, grouping.kv_heads, 0usize);
-    while item_in(round) < grouping.tiles * kv_heads {
-        let item = item_in(round);
-        let tile = QueryTile::new(paging, grouping, item / kv_heads, item % kv_heads, ROWS);
+    let mut search = Search::start();
+    loop {
+        let tile = tile_in(round, &mut search, paging, grouping);
+        if plane_broadcast(tile.rows as u32, 0u32) == 0 {
+            break;
+        }
         round += 1;
-        if tile.rows > 0 {
-            let mut page = tile.page(paging, tile.start + unit);
-            let mut previous = Sources::new(queries.index(tile.coord(unit), 0), unit < tile.rows);
-            rings.queries.pipeline.wait_empty(&query_cursor);
-            previous.copy(global_address(&queries.data), &rings.queries, &mut query_cursor, plan);
+        let mut page = tile.page(paging, tile.start + unit);
+        let mut previous = Sources::new(queries.index(tile.coord(unit), 0), unit < tile.rows);
+        rings.queries.pipeline.wait_empty(&query_cursor);
+        previous.copy(global_address(&queries.data), &rings.queries, &mut query_cursor, plan);
 
-            let blocks = tile.blocks(ROWS);
-            for block in 0..blocks + 1 {
-                let key = tile.start + block * ROWS + unit;
-                let slot = paging.slot(page, key);
-                page = tile.page(paging, key + ROWS);
-                let start = (slot.number * kv_heads + tile.kv_head) * comptime![plan.chunks()];
-                let sources = Sources::new(start, slot.exists);
-                if block < blocks {
-                    rings.keys.pipeline.wait_empty(&key_cursor);
-                    if UNIT_POS.is_multiple_of(32) {
-                        store_shared(rings.mask(&key_cursor, UNIT_POS / 32), sources.present);
-                    }
-                    barrier::arrive_in_cluster(
-                        rings.keys.pipeline.full_barrier(&key_cursor),
-                        1usize,
-                    );
-                    sources.copy(keys.address(), &rings.keys, &mut key_cursor, plan);
+        let blocks = tile.blocks(ROWS);
+        for block in 0..blocks + 1 {
+            let key = tile.start + block * ROWS + unit;
+            let slot = paging.slot(page, key);
+            page = tile.page(paging, key + ROWS);
+            let start = (slot.number * kv_heads + tile.kv_head) * comptime![plan.chunks()];
+            let sources = Sources::new(start, slot.exists);
+            if block < blocks {
+                rings.keys.pipeline.wait_empty(&key_cursor);
+                if UNIT_POS.is_multiple_of(32) {
+                    store_shared(rings.mask(&key_cursor, UNIT_POS / 32), sources.present);
                 }
-                if block > 0 {
-                    rings.values.pipeline.wait_empty(&value_cursor);
-                    previous.copy(values.address(), &rings.values, &mut value_cursor, plan);
-                }
-                previous.start = sources.start;
-                previous.present = sources.present;
+                barrier::arrive_in_cluster(rings.keys.pipeline.full_barrier(&key_cursor), 1usize);
+                sources.copy(keys.address(), &rings.keys, &mut key_cursor, plan);
             }
+            if block > 0 {
+                rings.values.pipeline.wait_empty(&value_cursor);
+                previous.copy(values.address(), &rings.values, &mut value_cursor, plan);
+            }
+            previous.start = sources.start;
+            previous.present = sources.present;
         }
     }
     copy::await_chunks();

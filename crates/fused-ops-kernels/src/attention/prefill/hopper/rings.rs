@@ -58,7 +58,8 @@ impl Rings {
     pub fn open(#[comptime] plan: Hopper) -> Rings {
         let (stages, stage_bytes) =
             (comptime![256 / plan.head_size], comptime![ROWS * plan.head_size * 2]);
-        let all = comptime![QUERY_STAGES + 2 * stages];
+        // Values are held longest, so they get the room that is left.
+        let all = comptime![QUERY_STAGES + 2 * stages + 1];
         let bytes = comptime![all * (stage_bytes + BARRIER_BYTES) + stages * MASK_WORDS * 4];
         // The swizzle repeats every 1,024 bytes.
         let memory =
@@ -72,7 +73,7 @@ impl Rings {
             base,
             barriers,
             comptime![QUERY_STAGES + stages],
-            stages,
+            comptime![stages + 1],
             stage_bytes,
             GROUP_UNITS,
         );

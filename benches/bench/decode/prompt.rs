@@ -1,0 +1,52 @@
+//! From a prompt's ids to its first token, on the host's clock.
+
+use super::{request, traffic};
+use crate::{
+    inputs::DTYPE,
+    recorder::{Case, Recorder},
+    timing::step_time,
+};
+use anyhow::{Context, Result, ensure};
+use burn_fused_ops::*;
+use fused_ops_workspace::llama::*;
+
+pub const LONGEST: usize = 131_072;
+const CHUNK: usize = 4096;
+
+/// Each case's name and tokens.
+pub fn wanted(recorder: &Recorder, fp8: bool) -> Vec<(String, usize)> {
+    let (kind, lengths) =
+        if fp8 { ("fp8", &[CHUNK][..]) } else { ("bfloat16", &[CHUNK, LONGEST / 10, LONGEST][..]) };
+    let cases = lengths.iter().map(|&tokens| (format!("prompt {kind} {tokens}"), tokens));
+    cases.filter(|(name, _)| recorder.wants_in(name, DTYPE)).collect()
+}
+
+pub fn time(recorder: &mut Recorder, name: String, model: &Llama, tokens: usize) -> Result<Case> {
+    let (device, vocab, pages) =
+        (&recorder.device.clone(), model.shape.vocab, tokens.div_ceil(PAGE_SIZE));
+    let workload = Workload::new(DTYPE, CHUNK, 1).with_slot_maps(true);
+    recorder.warm_up_all(&model.shape.layer.describe(workload, model.is_fp8()))?;
+    let config = DecoderConfig::new(SamplerConfig::new(vocab, 1), [pages, PAGE_SIZE])
+        .with_prefill_tokens(CHUNK);
+    let mut decoder = Decoder::new(model.clone(), model.caches(pages)?, config, device)?;
+    decoder.warm_up_prompts(tokens, &WarmUpOptions::default(), |_| {})?;
+
+    let ids = (0..tokens).map(|position| (position * 7919 % vocab) as u32).collect();
+    let prompt = Prompt::new(ids).with_request(request(0));
+    let first_token = || {
+        decoder.submit(0, &prompt)?;
+        let mut next = Next::Prefilling;
+        while next == Next::Prefilling {
+            next = decoder.step()?[0];
+        }
+        ensure!(matches!(next, Next::Token(_)), "the prompt gave {next:?}");
+        Ok(())
+    };
+    device.memory_cleanup();
+    let usage = || device.memory_pool_usage().context("this device has no memory pool");
+    let held = usage()?.bytes_in_use;
+    let micros = step_time(if tokens > CHUNK { 1 } else { 11 }, first_token)?;
+    let mut case = Case::new(name, micros, traffic(model, 0));
+    case.scratch_bytes = Some(usage()?.bytes_reserved - held);
+    Ok(case)
+}

@@ -13,8 +13,7 @@ use answers::Answers;
 use anyhow::{Result, bail, ensure};
 use burn::tensor::Device;
 use burn_fused_ops::{
-    Decoder, DecoderConfig, Next, Prompt, SamplerConfig, WarmUpOptions,
-    enable_kernel_cache,
+    Decoder, DecoderConfig, Next, Prompt, SamplerConfig, WarmUpOptions, enable_kernel_cache,
 };
 use chat::Chat;
 use clap::{Parser, ValueEnum};

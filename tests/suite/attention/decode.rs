@@ -24,7 +24,7 @@ pub fn register(suite: &mut Suite) {
         wrong_calls_are_named,
     );
     tests!(suite, Needs::Large(DType::BF16); model_sizes_match_the_reference);
-    tests!(suite, Needs::TensorCores; every_fp8_geometry_matches_the_reference);
+    tests!(suite, Needs::TensorCores; every_fp8_geometry_matches_the_reference, every_16_bit_geometry_matches_the_reference);
 }
 
 fn usual() -> (AttentionOptions, [Plan; 1]) {
@@ -115,6 +115,27 @@ fn every_fp8_geometry_matches_the_reference(device: &Device) {
     case.check(options.with_scale(0.01), &plans);
 }
 
+/// As for FP8. Scores that lie far apart have weights beyond the range of f16.
+fn every_16_bit_geometry_matches_the_reference(device: &Device) {
+    let (options, plans) = usual();
+    for dtype in [DType::BF16, DType::F16] {
+        for (head_size, group) in [(32, 1), (64, 12), (96, 3), (128, 8), (256, 2)] {
+            let mut case =
+                Case::new(config(16, [2, head_size], dtype), group, &[300, 3, 0, 65], device);
+            case.check(options, &plans);
+            case.check(options.with_scale(3.0).with_window(100).with_soft_cap(30.0), &plans);
+        }
+        let mut case = Case::new(config(32, [1, 32], dtype), 4, &[32], device);
+        case.edit(|[_, values]| {
+            for (slot, value) in values.iter_mut().enumerate() {
+                value.fill(0.0);
+                value[slot % 32] = 60_000.0;
+            }
+        });
+        case.check(options.with_scale(2.0), &plans);
+    }
+}
+
 fn long_contexts_match_the_reference(device: &Device) {
     let (options, plans) = usual();
     let mut case = Case::new(config(16, [1, 16], DType::F32), 2, &[32_768, 0, 4097], device);
@@ -151,6 +172,11 @@ fn nothing_but_a_sequences_own_tokens_is_seen(device: &Device) {
     for config in [
         config(4, [1, 24], DType::F32),
         config(4, [1, tensor_core_head(device)], DType::F32).with_fp8(0.1, 0.1),
+        config(
+            4,
+            [1, 32],
+            if device.supports_dtype(DType::BF16) { DType::BF16 } else { DType::F32 },
+        ),
     ] {
         let mut case = Case::new(config, 2, &[22, 24, 8, 8, 4], device);
         let last = case.table[0][5] as usize * 4;

@@ -179,8 +179,8 @@ fn a_decoder_warms_itself_and_keeps_earlier_plans(device: &Device) {
 
     let mut model = Falling::new(32, device);
     model.hook = Box::new(move |logits| {
-        let [earlier, new] =
-            [41, 42].map(|width| norm(logits.dims()[0], width, &logits.device()).narrow(1, 0, VOCAB));
+        let [earlier, new] = [41, 42]
+            .map(|width| norm(logits.dims()[0], width, &logits.device()).narrow(1, 0, VOCAB));
         logits + earlier + new
     });
     let (caches, options) =

@@ -1,5 +1,5 @@
 use crate::common::{
-    dependent_launch::await_earlier_kernels,
+    dependent_launch::await_before_gemm,
     grid::grid_item,
     math::{exp, reciprocal},
     view::*,
@@ -45,7 +45,7 @@ pub fn activate<F: Float, N: Size>(
     #[comptime] gated: bool,
     #[define(F)] _dtype: ElemType,
 ) {
-    await_earlier_kernels();
+    await_before_gemm();
     let item = grid_item();
     if item >= extent.items {
         terminate!();

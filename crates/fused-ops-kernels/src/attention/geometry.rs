@@ -1,6 +1,9 @@
 //! What a kernel is compiled for.
 
-use crate::common::mma::{Mma, ROWS};
+use crate::common::{
+    fp8::WORD,
+    mma::{Half, Mma, ROWS},
+};
 
 /// The tokens that a plane takes at once on tensor cores.
 pub const TILE: usize = ROWS;
@@ -37,10 +40,20 @@ impl Geometry {
         self.mma.expect("a geometry for tensor cores")
     }
 
+    /// What the cache holds, if tensor cores take it as it is.
+    pub fn half(self) -> Option<Half> {
+        if let Some(Mma::Halves(_, half)) = self.mma { Some(half) } else { None }
+    }
+
+    /// The words in one load from a cache that is read as words.
+    pub fn words_per_load(self, vector: usize) -> usize {
+        (vector * self.vectors_per_load * if self.half().is_some() { 2 } else { 1 }).div_ceil(WORD)
+    }
+
     /// Whether it is small enough for a processor to hold 512 units, as plans count on.
     pub fn fits_128_registers(self) -> bool {
         match self.mma {
-            Some(_) => self.head_tiles() == 1 && self.vectors <= 32,
+            Some(_) => self.half().is_none() && self.head_tiles() == 1 && self.vectors <= 32,
             None => self.heads <= 4 && self.vectors_per_lane() == 1,
         }
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     common::{
-        Hardware, PerRow, Refusal, TensorView,
+        Half, Hardware, PerRow, Refusal, TensorView,
         dry_run::launch_or_collect,
         fp8::WORD,
         grid::row_grid,
@@ -59,10 +59,14 @@ impl Attention<'_> {
         let (dtype, [tokens, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
         let (kv_heads, is_fp8) = (self.kv_heads(), keys.fp8_scale.and(values.fp8_scale).is_some());
+        let half = Half::of(dtype).filter(|_| keys.fp8_scale.or(values.fp8_scale).is_none());
         let group = heads / kv_heads;
         let geometry = plan
-            .tensor_core_geometry(&hardware, group, head_size)
-            .filter(|_| is_fp8 && binder.vector >= WORD)
+            .tensor_core_geometry(&hardware, group, head_size, half)
+            .filter(|_| {
+                (is_fp8 || half.is_some() && std::env::var_os("SIMT").is_none())
+                    && binder.vector >= WORD
+            })
             .unwrap_or_else(|| {
                 plan.geometry(&hardware, group, [head_size / binder.vector, binder.vector])
             });
@@ -95,11 +99,11 @@ impl Attention<'_> {
                 CubeDim::new_1d(geometry.units as u32),
                 binder.addresses,
                 vector,
-                Store::word_vector(vector * geometry.vectors_per_load),
+                geometry.words_per_load(vector),
                 binder.bind(self.queries),
                 binder.bind(self.output),
-                keys.arg(dtype, kv_heads * head_size, vector),
-                values.arg(dtype, kv_heads * head_size, vector),
+                keys.arg_as(dtype, kv_heads * head_size, vector, geometry.mma.is_some()),
+                values.arg_as(dtype, kv_heads * head_size, vector, geometry.mma.is_some()),
                 partials!(),
                 self.paging(),
                 Scoring::arg(self.scale, self.soft_cap),

@@ -3,7 +3,7 @@
 //!
 //! A cube takes one KV range of a sequence, for one KV head and the query heads that share it (GQA,
 //! or MQA). Each *lane group* of the cube holds those queries, and runs an online softmax over its
-//! own tokens. It is a few lanes (`simt`) or, over an FP8 cache, a whole plane (`tensor_core`). The
+//! own tokens. It is a few lanes (`simt`) or a whole plane (`tensor_core`). The
 //! lane groups merge in shared memory. A long sequence is split over cubes (split-K, as in
 //! Flash-Decoding), and a second launch merges the splits.
 

@@ -2,7 +2,9 @@ use super::{
     geometry::{Geometry, TILE},
     split::MOST_SPLIT_QUERIES,
 };
-use crate::common::{CubeShape, Hardware, KernelPlan, Mma, Refusal, fp8::WORD, view::VECTOR_BYTES};
+use crate::common::{
+    CubeShape, Half, Hardware, KernelPlan, Mma, Refusal, fp8::WORD, view::VECTOR_BYTES,
+};
 use std::fmt;
 
 /// The most query heads.
@@ -34,7 +36,7 @@ impl KernelPlan for AttentionPlan {
     type Shape = ();
 
     fn kernel_version(hardware: &Hardware) -> u32 {
-        if instruction(hardware).is_some_and(|mma| !mma.is_nvidia()) { 2 } else { 1 }
+        if instruction(hardware).is_some() { 2 } else { 1 }
     }
 
     fn legal(hardware: &Hardware, (): ()) -> Vec<Self> {
@@ -109,19 +111,26 @@ impl AttentionPlan {
         }
     }
 
-    /// For an FP8 cache, in vectors of one word, if the tensor cores can take such heads.
+    /// In vectors of four values, if the tensor cores can take such heads. The cache holds `half`, or
+    /// else FP8.
     pub(super) fn tensor_core_geometry(
         self,
         hardware: &Hardware,
         group: usize,
         head_size: usize,
+        half: Option<Half>,
     ) -> Option<Geometry> {
-        let mma = instruction(hardware)?;
+        let (mma, vector_bytes) = match half {
+            Some(half) => (hardware.tensor_cores.on(half).filter(|mma| mma.is_nvidia())?, 2 * WORD),
+            None => (instruction(hardware)?, WORD),
+        };
         // A lane of each line shares a value, in whole words.
         let (lanes, lines) = (mma.lanes(), mma.columns());
         let fits = self.cube.lanes as usize == lanes && head_size.is_multiple_of(lines * WORD);
-        let (units, vectors) = (self.cube.units as usize, head_size / WORD);
-        let shared_bytes = units.div_ceil(lanes) * (head_size + 2) * size_of::<f32>();
+        // Wider tiles take more registers, so half the planes load as much at once.
+        let planes = (self.cube.planes() as usize * WORD).div_ceil(vector_bytes);
+        let (units, vectors) = (planes * lanes, head_size / WORD);
+        let shared_bytes = planes * (head_size + 2) * size_of::<f32>();
         let head_tiles =
             (MOST_REGISTER_COLUMNS / head_size).min(if mma.is_nvidia() { 2 } else { 1 });
         let most =
@@ -134,7 +143,8 @@ impl AttentionPlan {
             lanes,
             plane_lanes: self.cube.lanes,
             vectors,
-            vectors_per_load: (VECTOR_BYTES / WORD).min(1 << (vectors / lines).trailing_zeros()),
+            vectors_per_load: (VECTOR_BYTES / vector_bytes)
+                .min(1 << (vectors / lines).trailing_zeros()),
             heads,
             converts: hardware.tensor_cores.fp8,
         })

@@ -63,6 +63,15 @@ pub fn zipped_pairs(
     }
 }
 
+/// The low 16 bits of two words as a pair, and their high 16 bits as another. It needs PTX.
+#[cube]
+pub fn zipped_halves(first: u32, second: u32) -> Pairs {
+    let mut pairs = Pairs::empty();
+    pairs.insert(0usize, permute(first, second, 0x5410u32));
+    pairs.insert(1usize, permute(first, second, 0x7632u32));
+    pairs
+}
+
 /// CubeCL's own cast takes the word apart and puts it together again first.
 #[cube]
 fn convert(word: u32) -> Sequence<u32> {

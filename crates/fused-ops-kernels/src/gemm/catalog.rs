@@ -59,8 +59,12 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
         [(Feed::Blocks, HOPPER_BLOCKS), (Feed::Chunks, HOPPER_CHUNKS), (Feed::Boxes, HOPPER_BOXES)];
     let hopper = feeds.into_iter().flat_map(|(feed, rows)| {
         rows.iter().map(move |&([tokens, outputs], cluster, staged)| {
-            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged })
+            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged, splits: false })
         })
+    });
+    let split = [64, 128].map(|outputs| {
+        let (cluster, feed) = ([1, 1], Feed::Boxes);
+        Kernel::Hopper(Hopper { tokens: 128, outputs, cluster, feed, staged: 0, splits: true })
     });
     let in_registers = instructions(hardware, format).into_iter().flat_map(|mma| {
         let (decode, tiles): (&[_], &[_]) = if mma.is_nvidia() {
@@ -80,5 +84,5 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
         let k_splits = units.min(k_splits);
         Kernel::Plain(Plain { tokens, vectors: units / k_splits, k_splits })
     });
-    hopper.chain(in_registers).chain(cooperative).chain(plain)
+    hopper.chain(split).chain(in_registers).chain(cooperative).chain(plain)
 }

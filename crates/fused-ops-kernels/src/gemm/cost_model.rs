@@ -19,6 +19,7 @@ pub fn estimate(
     ([tokens, outputs, inputs], format): ([usize; 3], Format),
 ) -> u64 {
     let ([tall, wide], span) = (plan.tile(), plan.span());
+    let (processors, splits) = (hardware.processors as usize, plan.k_splits() as u64);
     let cluster: usize = plan.cluster().iter().product();
     // The time of the launch; of a tile's block when compute-bound; and of one when latency-bound.
     let (launch, busy, waiting) = match plan.0 {
@@ -30,7 +31,13 @@ pub fn estimate(
                 // A box that overhangs the tokens is slow to fill.
                 Feed::Boxes => tall * wide / 71 + fetched / 2 + if tokens < tall { 100 } else { 0 },
             };
-            (3600 + 800 * cluster, busy, 0)
+            // A cube with half the inputs has one tile, and so pays for each.
+            let tiles = if plan.splits {
+                3000 * (tokens * outputs / (tall * wide * processors / 2)).max(1)
+            } else {
+                0
+            };
+            (3600 + 800 * cluster + tiles, busy, 0)
         }
         Kernel::Decode(plan) => (2500, (35 + 36 * plan.groups) * format.size(), 750 / plan.planes),
         Kernel::Tiles(_) => (2500, 90 + tall * wide / 10, (18 * tall).max(1250)),
@@ -43,11 +50,10 @@ pub fn estimate(
         busy
     };
 
-    let processors = hardware.processors as usize;
     let cubes = tokens.div_ceil(span[0]) as u64 * (outputs.div_ceil(span[1]) * cluster) as u64;
     let blocks = (inputs * format.size()).div_ceil(BLOCK).max(1) as u64;
     let bounds = [
-        cubes.div_ceil(processors as u64) * blocks * busy as u64,
+        (cubes * splits).div_ceil(processors as u64) * blocks.div_ceil(splits) * busy as u64,
         blocks * waiting as u64,
         blocks * (outputs * BLOCK / (processors * PROCESSOR_BYTES)) as u64,
     ];

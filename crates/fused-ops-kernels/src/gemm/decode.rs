@@ -32,7 +32,7 @@ pub fn decode_gemm<O: Float>(
     let size!(C) = comptime![mma.lane_rows()];
     let (origin, plane) = (tiling.origin(grid_row()), UNIT_POS as usize / lanes);
     if grid_row() < tiling.first_wave && origin.token == 0 {
-        weights.prefetch(origin.output, SCALE_ROWS, tiling.blocks);
+        weights.prefetch(origin.output, SCALE_ROWS, tiling);
     }
     if comptime![groups <= 2 && weights.format.is_scaled()] {
         limit_registers(128usize);

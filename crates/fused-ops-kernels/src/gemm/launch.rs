@@ -108,7 +108,12 @@ impl Gemm<'_> {
         );
 
         let addresses = hardware.addresses(reach.max(tokens * pitch))?;
-        let (tiling, count) = Tiling::arg(shape, plan.span(), blocks, hardware.processors as usize);
+        let (tiling, count) = Tiling::arg(
+            shape,
+            plan.span(),
+            blocks.div_ceil(plan.k_splits()),
+            hardware.processors as usize,
+        );
         macro_rules! launch {
             ($kernel:ident, $grid:expr, $($settings:expr),*) => {
                 // SAFETY: `Blocks` and `TensorView` vouch for their buffers, and the assertions for the
@@ -132,8 +137,10 @@ impl Gemm<'_> {
         let (grid, dtype) = (row_grid(count, 1), self.dtype);
         match plan.0 {
             Kernel::Hopper(mut settings) => {
-                let cubes = settings.cluster_cubes();
-                let persistent = count.min(hardware.processors as usize / cubes).max(1) * cubes;
+                let cubes = settings.launched_cubes();
+                let resident =
+                    if settings.splits { count } else { hardware.processors as usize / cubes };
+                let persistent = count.min(resident).max(1) * cubes;
                 if dtype.size() != 2 || !(pitch * dtype.size()).is_multiple_of(CHUNK) {
                     settings.staged = 0;
                 }

@@ -1,10 +1,12 @@
 //! A matrix as a GEMM reads it: in blocks of 128 bytes a row.
 
+use super::tiling::Tiling;
 use crate::common::{
     Half, TensorView,
     assembly::{global_address, has_ptx},
     blocks::{Blocks, CHUNK, CHUNKS, SCALE_ROWS, chunk_index},
     dependent_launch::prefetch,
+    hopper::copy::policy,
     widen::{floats, floats_of_halves},
 };
 use cubecl::prelude::*;
@@ -125,21 +127,29 @@ impl Operand {
 
     /// Asks for the start of `rows` rows from `first` on, which keeps memory busy while an earlier
     /// kernel ends. The cube's units share the work.
-    pub fn prefetch(&self, first: usize, #[comptime] rows: usize, blocks: usize) {
+    pub fn prefetch(&self, first: usize, #[comptime] rows: usize, tiling: &Tiling) {
         if has_ptx(90u32) {
             let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
+            let policy = policy(tiling.reads_weights_once());
             let held = min(self.rows - min(first, self.rows), rows.runtime());
-            let ahead =
-                min(blocks, comptime![PREFETCHED_BYTES / (rows * CHUNKS * CHUNK)].runtime());
+            let ahead = min(
+                tiling.blocks,
+                comptime![
+                    std::env::var("AHEAD")
+                        .map_or(PREFETCHED_BYTES, |k| k.parse::<usize>().unwrap() << 10)
+                        / (rows * CHUNKS * CHUNK)
+                ]
+                .runtime(),
+            );
             if comptime![self.format.is_scaled()] {
                 if unit < ahead && held > 0 {
                     let start =
                         (unit * self.rows + first) as u64 * comptime![(CHUNKS * CHUNK) as u64];
-                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
+                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32, policy);
                 }
             } else if unit < held && ahead > 0 {
                 let start = ((first + unit) * self.pitch) as u64 * CHUNK as u64;
-                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32, policy);
             }
         }
     }

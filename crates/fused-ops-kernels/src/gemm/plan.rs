@@ -89,6 +89,11 @@ impl GemmPlan {
         if let Kernel::Hopper(plan) = self.0 { plan.cluster } else { [1, 1] }
     }
 
+    /// The cubes that share the inputs of a tile.
+    pub(super) fn k_splits(self) -> usize {
+        if matches!(self.0, Kernel::Hopper(plan) if plan.splits) { 2 } else { 1 }
+    }
+
     /// The [`tile`](Self::tile) of a whole cluster.
     pub(super) fn span(self) -> [usize; 2] {
         [0, 1].map(|axis| self.tile()[axis] * self.cluster()[axis])
@@ -168,10 +173,11 @@ impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([tokens, outputs], units) = (self.tile(), self.units());
         let (name, detail) = match self.0 {
-            Kernel::Hopper(Hopper { cluster: [down, across], feed, staged, .. }) => {
+            Kernel::Hopper(Hopper { cluster: [down, across], feed, staged, splits, .. }) => {
                 let feed = if feed == Feed::Boxes { ", tensor_maps" } else { "" };
+                let split = if splits { ", split_k=2" } else { "" };
                 let staged = if staged > 0 { format!(", staged={staged}") } else { String::new() };
-                ("hopper", format!(", cluster={down}x{across}{feed}{staged}"))
+                ("hopper", format!(", cluster={down}x{across}{feed}{staged}{split}"))
             }
             Kernel::Decode(plan) => ("decode", instruction(plan.mma)),
             Kernel::Tiles(plan) => ("tiles", instruction(plan.mma)),

@@ -40,11 +40,23 @@ impl Store {
         width: usize,
         vector: usize,
     ) -> StoreViewLaunch<F, N, W> {
+        self.arg_as(dtype, width, vector, false)
+    }
+
+    /// With `is_raw`, for a kernel that only fetches its words, whatever they hold.
+    pub(crate) fn arg_as<F: Float, N: Size, W: Size>(
+        &self,
+        dtype: ElemType,
+        width: usize,
+        vector: usize,
+        is_raw: bool,
+    ) -> StoreViewLaunch<F, N, W> {
         let bytes = self.elements() * if self.fp8_scale.is_some() { 1 } else { dtype.size() };
         let fits = bytes.next_multiple_of(WORD) as u64 <= self.handle.size_in_used();
         assert!(fits && self.width == width, "{self:?} cannot hold rows of {width}");
         let words = || whole_buffer(&self.handle, WORD);
         let memory = match self.fp8_scale {
+            _ if is_raw => MemoryArgs::Words(words()),
             None => MemoryArgs::Native(whole_buffer(&self.handle, dtype.size())),
             Some(_) if vector >= WORD => MemoryArgs::Words(words()),
             Some(_) => MemoryArgs::SharedWords(words()),
@@ -90,10 +102,18 @@ impl<F: Float, N: Size, W: Size> Fetched<F, N, W> {
         Fetched::<F, N, W> { floats: Array::new(len), codes: Array::new(len) }
     }
 
-    /// One word of FP8 codes, counted through all the fetched vectors.
+    /// One word, counted through all the fetched vectors.
     pub fn word(&self, #[comptime] index: usize) -> u32 {
         let words = W::value();
         self.codes[comptime![index / words]].extract(comptime![index % words])
+    }
+
+    /// Four 16-bit floats, counted likewise.
+    pub fn two_words(&self, #[comptime] index: usize) -> Vector<u32, Const<2>> {
+        let mut words = Vector::<u32, Const<2>>::empty();
+        words.insert(0usize, self.word(comptime![2 * index]));
+        words.insert(1usize, self.word(comptime![2 * index + 1]));
+        words
     }
 
     pub fn clear_words(&mut self, register: usize) {
@@ -231,7 +251,9 @@ impl<F: Float, N: Size, W: Size> StoreView<F, N, W> {
         #[comptime]
         match &self.memory {
             Memory::Native(_) => {}
-            Memory::Words(_) => scale = self.codec.scale() * ordered_gain(converts),
+            Memory::Words(_) => {
+                scale = self.codec.scale() * ordered_gain(comptime![converts || !self.is_fp8])
+            }
             Memory::SharedWords(_) => scale = self.codec.scale(),
         }
         scale

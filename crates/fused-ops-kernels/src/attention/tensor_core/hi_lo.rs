@@ -1,8 +1,14 @@
-//! An f32 as two f16: the high part is its nearest, and the low part the remainder.
+//! An f32 as two f16: the high part is its nearest, and the low part the remainder. In bf16, which has
+//! fewer bits, the low part is itself two terms.
 
 use super::layout::lane_sums;
-use crate::common::{mma::*, widen::Halves};
+use crate::common::{
+    cast::{narrow, to_f32},
+    mma::*,
+    widen::Halves,
+};
 use cubecl::prelude::*;
+use half::bf16;
 
 /// Scales the low part to the range of the high part, so that it is not subnormal any sooner.
 const LOW_GAIN: f32 = 2048.0;
@@ -40,6 +46,36 @@ impl Column {
         }
         Column { parts }
     }
+
+    /// On NVIDIA, for values that are 16-bit floats already. Its low part means nothing.
+    pub fn exact(values: Fragment) -> Column {
+        let mut parts = Sequence::<Fragment>::new();
+        parts.push(values);
+        Column { parts }
+    }
+
+    /// On NVIDIA. The products of the two must be added.
+    pub fn of_bf16(values: Float4, #[comptime] mma: Mma) -> (Column, Column) {
+        let is_low = line(mma) % 2 == 1;
+        let first = select(is_low, bf16_remainder(values), values);
+        let second = select(is_low, bf16_remainder(first), Float4::new(0.0f32));
+        (bf16_column(first), bf16_column(second))
+    }
+}
+
+#[cube]
+fn bf16_remainder(values: Float4) -> Float4 {
+    values - to_f32::<bf16, Const<4>>(narrow::<bf16, Const<4>>(values))
+}
+
+#[cube]
+fn bf16_column(values: Float4) -> Column {
+    Column::exact(Fragment::reinterpret(narrow::<bf16, Const<4>>(values)))
+}
+
+/// Whether it has an f32's range, so that nothing need be scaled.
+pub fn is_bf16(mma: Mma) -> bool {
+    matches!(mma, Mma::Halves(_, Half::Bf16))
 }
 
 /// A lane's sums of rows times both parts of a [`Column`].
@@ -80,13 +116,18 @@ impl Products {
     /// Number `index` of the [`lane_sums`], with the whole column.
     pub fn joined(&self, #[comptime] index: usize) -> f32 {
         let is_paired = comptime![self.mma.is_nvidia()];
-        let high = self.accumulator(0usize, comptime![if is_paired { 2 * index } else { index }]);
         let low = if is_paired {
             self.accumulator(0usize, comptime![2 * index + 1])
         } else {
             self.accumulator(1usize, index)
         };
-        fma(low, comptime![1.0 / LOW_GAIN].runtime(), high)
+        let gain = comptime![if is_bf16(self.mma) { 1.0 } else { 1.0 / LOW_GAIN }];
+        fma(low, gain.runtime(), self.high(index))
+    }
+
+    /// The same with the high part alone.
+    pub fn high(&self, #[comptime] index: usize) -> f32 {
+        self.accumulator(0usize, comptime![if self.mma.is_nvidia() { 2 * index } else { index }])
     }
 
     fn accumulator(&self, #[comptime] instruction: usize, #[comptime] index: usize) -> f32 {

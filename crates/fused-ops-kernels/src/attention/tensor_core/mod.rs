@@ -1,7 +1,8 @@
-//! Attention on tensor cores, for an FP8 cache. A plane takes a tile of tokens at a time.
+//! Attention on tensor cores, for an FP8 cache, and on NVIDIA for one of 16-bit floats. A plane takes a
+//! tile of tokens at a time.
 //!
-//! The codes are the instruction's rows, and go from global memory straight to registers. Its columns
-//! are a head tile, each head as a high and a low f16 that together keep an f32's precision: first the
+//! The cached values are the instruction's rows, and go from global memory straight to registers. Its columns
+//! are a head tile, each head as a high and a low part that together keep an f32's precision: first the
 //! queries, and then the softmax's weights.
 
 mod hi_lo;
@@ -24,7 +25,7 @@ use online_softmax::{OnlineSoftmax, Values};
 use queries::Queries;
 use tile::Tile;
 
-/// `N` is 4, the codes in a word. The whole cube must call.
+/// `N` is 4. The whole cube must call.
 #[cube]
 #[allow(clippy::too_many_arguments, reason = "the kernel's own")]
 pub fn attend_on_tensor_cores<F: Float, N: Size, W: Size>(

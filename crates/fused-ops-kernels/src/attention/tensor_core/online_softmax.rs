@@ -11,29 +11,32 @@ use crate::{
         mma::*,
         reduce::{max_over, sum_over},
         weight::{NEG_INFINITY_BITS, from_bits},
-        widen::zipped_pairs,
+        widen::{Pairs, zipped_halves, zipped_pairs},
     },
     kv_cache::store::Fetched,
 };
 use cubecl::prelude::*;
 
-/// The weight of a round's max score. It is taken out again at the end.
-const MAX_WEIGHT: f32 = 32768.0;
 /// A score this far below its round's max still has a weight that two f16 keep to an f32's
 /// precision.
 const ROUND_RANGE: f32 = 18.0;
 /// A score this far below the running max has a weight of 0 in f32.
 const UNDERFLOW_GAP: f32 = 104.0;
 
-/// The words of a value that a lane has.
-fn value_words(geometry: Geometry) -> usize {
+/// The weight of a round's max score. It is taken out again at the end.
+fn max_weight(mma: Mma) -> f32 {
+    if is_bf16(mma) { 1.0 } else { 32768.0 }
+}
+
+/// The vectors of a value that a lane has.
+fn value_vectors(geometry: Geometry) -> usize {
     geometry.vectors / geometry.instruction().columns()
 }
 
 /// The columns of a head that a lane sums.
 fn lane_columns(geometry: Geometry) -> usize {
     let mma = geometry.instruction();
-    value_words(geometry) * WORD / mma.lane_rows() * lane_sums(mma)
+    value_vectors(geometry) * WORD / mma.lane_rows() * lane_sums(mma)
 }
 
 /// A lane's columns of its four tokens, as the instruction's rows.
@@ -48,20 +51,15 @@ impl Values {
         fetched: &Fetched<F, N, W>,
         #[comptime] geometry: Geometry,
     ) -> Values {
-        let (words, converts) = (comptime![value_words(geometry)], comptime![geometry.converts]);
+        let words = comptime![value_vectors(geometry)];
         let mut rows = Array::<Fragment>::new(comptime![words * 4]);
         #[unroll]
         for word in 0..words {
-            let mut codes = Array::<u32>::new(4usize);
-            #[unroll]
-            for token in 0..4usize {
-                codes[token] = fetched.word(comptime![token * words + word]);
-            }
             #[unroll]
             for half in 0..2usize {
                 // On NVIDIA a pair has the two tokens that one line scores.
-                let early = zipped_pairs(codes[0], codes[2], half, converts);
-                let late = zipped_pairs(codes[1], codes[3], half, converts);
+                let early = zipped::<F, N, W>(fetched, word, half, geometry);
+                let late = zipped::<F, N, W>(fetched, comptime![words + word], half, geometry);
                 #[unroll]
                 for column in 0..2usize {
                     let mut row = Fragment::empty();
@@ -72,6 +70,25 @@ impl Values {
             }
         }
         Values { rows }
+    }
+}
+
+/// The first or the second `half` of a fetched `vector`, each value beside that of two tokens later.
+#[cube]
+fn zipped<F: Float, N: Size, W: Size>(
+    fetched: &Fetched<F, N, W>,
+    #[comptime] vector: usize,
+    #[comptime] half: usize,
+    #[comptime] geometry: Geometry,
+) -> Pairs {
+    let later = comptime![vector + 2 * value_vectors(geometry)];
+    if comptime![geometry.half().is_some()] {
+        zipped_halves(
+            fetched.two_words(vector).extract(half),
+            fetched.two_words(later).extract(half),
+        )
+    } else {
+        zipped_pairs(fetched.word(vector), fetched.word(later), half, comptime![geometry.converts])
     }
 }
 
@@ -117,7 +134,8 @@ impl OnlineSoftmax {
                 let is_deferred = self.add_round(head_tile, values, scores);
                 any_deferred = any_deferred || is_deferred;
             }
-            if !plane_any(any_deferred) {
+            if comptime![is_bf16(self.geometry.instruction())].runtime() || !plane_any(any_deferred)
+            {
                 break;
             }
         }
@@ -126,16 +144,17 @@ impl OnlineSoftmax {
     /// Stores the plane's partial result, with its sums times `scale`. The whole plane must call.
     pub fn store_partials<N: Size>(&self, shared: &mut SharedPartials<N>, scale: f32) {
         let geometry = comptime![self.geometry];
-        let (mma, words) = (comptime![geometry.instruction()], comptime![value_words(geometry)]);
+        let (mma, words) = (comptime![geometry.instruction()], comptime![value_vectors(geometry)]);
         // The lines whose words of a value this lane has the sums of.
         let lines = comptime![lane_sums(mma) / mma.lane_rows()];
+        let unit = f32::new(comptime![1.0 / max_weight(mma)]);
         #[unroll]
         for head_tile in 0..comptime![geometry.head_tiles()] {
             let head = head_tile * comptime![geometry.heads_per_tile()] + summed_head(mma);
             let total = sum_over(self.totals[head_tile], comptime![head_lanes(mma)]);
             if head < comptime![geometry.heads] {
                 if summed_row(0usize, mma) == 0 {
-                    shared.store_stats(head, self.maxes[head_tile], total / MAX_WEIGHT);
+                    shared.store_stats(head, self.maxes[head_tile], total * unit);
                 }
                 #[unroll]
                 for own in 0..comptime![words * lines] {
@@ -145,7 +164,7 @@ impl OnlineSoftmax {
                     for byte in 0..WORD {
                         let index =
                             comptime![((head_tile * words + word) * WORD + byte) * lines + row];
-                        sum.insert(byte, self.columns[index] * (scale / MAX_WEIGHT));
+                        sum.insert(byte, self.columns[index] * (scale * unit));
                     }
                     let vector =
                         lane_vector(summed_row(row, mma), word, comptime![mma.columns()], geometry);
@@ -180,8 +199,12 @@ impl OnlineSoftmax {
         for token in 0..tokens {
             let score = scores[head_tile * tokens + token];
             // NaN is never deferred.
-            let is_deferred = round_max - score > ROUND_RANGE;
-            let weight = select(is_deferred, 0.0, exp(score - round_max) * MAX_WEIGHT);
+            let is_deferred = comptime![!is_bf16(mma)].runtime() && round_max - score > ROUND_RANGE;
+            let weight = select(
+                is_deferred,
+                0.0,
+                exp(score - round_max) * f32::new(comptime![max_weight(mma)]),
+            );
             scores[head_tile * tokens + token] =
                 select(is_deferred, score, from_bits(NEG_INFINITY_BITS));
             any_deferred = any_deferred || (is_deferred && new_max - score < UNDERFLOW_GAP);
@@ -200,18 +223,28 @@ impl OnlineSoftmax {
         }
         self.totals[head_tile] = fma(total, gain, self.totals[head_tile] * correction);
 
-        let (column, width) =
-            (Column::new(weights, false, mma), comptime![lane_columns(self.geometry)]);
+        let (mut terms, width) =
+            (Sequence::<Column>::new(), comptime![lane_columns(self.geometry)]);
+        if comptime![is_bf16(mma)] {
+            let (first, second) = Column::of_bf16(weights, mma);
+            terms.push(second);
+            terms.push(first);
+        } else {
+            terms.push(Column::new(weights, false, mma));
+        }
         #[unroll]
         for step in 0..comptime![width / tokens] {
             // Tensor cores round their sums down, which would add up over a long sequence. So each
             // tile is summed from zero.
             let (mut products, rows) = (Products::zeros(mma), comptime![mma.lane_rows()]);
-            products.add(
-                values.rows[comptime![step * rows]],
-                values.rows[comptime![(step + 1) * rows - 1]],
-                &column,
-            );
+            #[unroll]
+            for term in 0..terms.len() {
+                products.add(
+                    values.rows[comptime![step * rows]],
+                    values.rows[comptime![(step + 1) * rows - 1]],
+                    terms.index(term),
+                );
+            }
             #[unroll]
             for row in 0..tokens {
                 let index = comptime![head_tile * width + step * tokens + row];

@@ -32,6 +32,29 @@ pub fn await_earlier_kernels() {
     }
 }
 
+/// The same, for a short kernel that a GEMM is likely to follow. That is launched at once, so that it can
+/// [`prefetch`] as soon as the kernel before this one leaves it room.
+#[cube]
+pub fn await_before_gemm() {
+    if has_ptx(CAPABILITY) {
+        launch_next();
+    }
+    await_earlier_kernels();
+}
+
+#[cube]
+fn launch_next() {
+    intrinsic!(|scope| ptx!(
+        scope,
+        if std::env::var_os("NO_EARLY").is_some() {
+            ""
+        } else {
+            "griddepcontrol.launch_dependents;"
+        }
+    )
+    .emit())
+}
+
 /// Then lets the next kernel launch. Any sooner, cubes would crowd onto the first processors to come
 /// free. It returns a number that no compiler knows to be small.
 #[cube]
@@ -46,8 +69,15 @@ fn wait() -> u32 {
 /// Starts to bring `bytes`, a multiple of 16 as `address` is, into the L2 cache. That is coherent, so it
 /// does not matter if an earlier kernel has yet to write them. It needs Hopper.
 #[cube]
-pub fn prefetch(address: u64, bytes: u32) {
+pub fn prefetch(address: u64, bytes: u32, policy: u64) {
     intrinsic!(|scope| {
-        ptx!(scope, "cp.async.bulk.prefetch.L2.global [$address], $bytes;", address, bytes).emit()
+        ptx!(
+            scope,
+            "cp.async.bulk.prefetch.L2.global.L2::cache_hint [$address], $bytes, $policy;",
+            address,
+            bytes,
+            policy
+        )
+        .emit()
     })
 }

@@ -30,14 +30,22 @@ pub fn copy_chunks(
     #[comptime] plan: Hopper,
 ) {
     let (mut cursor, mut block) = (Cursor::at(plane), plane as usize);
+    let policy = copy::policy(tiling.reads_weights_once());
     for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
         let origin = own_origin(tiling, tile, plan);
         while block < tiling.blocks {
             let target = ring.codes(&cursor);
             ring.pipeline.wait_empty(&cursor);
             let second = target + comptime![(plan.tokens * BLOCK) as u32];
-            copy_rows(second, weights, block, origin.output, comptime![plan.outputs]);
-            copy_rows(target, activations, block, origin.token, comptime![plan.tokens]);
+            copy_rows(second, weights, block, origin.output, policy, comptime![plan.outputs]);
+            copy_rows(
+                target,
+                activations,
+                block,
+                origin.token,
+                copy::policy(false),
+                comptime![plan.tokens],
+            );
             copy::arrive_after_chunks(ring.pipeline.full_barrier(&cursor));
             ring.pipeline.advance_by(&mut cursor, PRODUCER_PLANES);
             block += PRODUCER_PLANES;
@@ -48,7 +56,14 @@ pub fn copy_chunks(
 
 /// Rows past the edge are not fetched. What the stage holds there reaches no stored sum.
 #[cube]
-fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[comptime] rows: usize) {
+fn copy_rows(
+    target: u32,
+    operand: &Operand,
+    block: usize,
+    first: usize,
+    policy: u64,
+    #[comptime] rows: usize,
+) {
     let (row, chunk) = (UNIT_POS as usize % 32 / CHUNKS, UNIT_POS as usize % CHUNKS);
     let (column, row_bytes) = (block * CHUNKS + chunk, operand.pitch as u64 * CHUNK as u64);
     let valid = select(column < operand.chunks, CHUNK as u32, 0);
@@ -61,7 +76,8 @@ fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[compt
         let (skipped, swizzle) = (step * PLANE_ROWS, row + step % 2 * PLANE_ROWS);
         let place = (row + skipped) * BLOCK + (chunk ^ swizzle) * CHUNK;
         if skipped < remaining {
-            copy::chunk(target + place as u32, source + skipped as u64 * row_bytes, valid);
+            let address = source + skipped as u64 * row_bytes;
+            copy::chunk(target + place as u32, copy::Source { address, policy }, valid);
         }
     }
 }
@@ -106,13 +122,15 @@ pub fn copy_boxes(
         let share = Share::of(is_weights, plan);
         let offset = ((select(is_weights, tokens, 0) + share.skipped) * BLOCK) as u32;
         let expected = (select(is_weights, comptime![plan.outputs], tokens) * BLOCK) as u32;
+        // Boxes past the last input are filled with zeros.
+        let skipped = split_rank(plan) * tiling.blocks;
         let (mut cursor, mut corner) = (Cursor::start(), Vector::<u32, Const<2>>::empty());
         for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
             let origin = own_origin(tiling, tile, plan);
             let row = select(is_weights, origin.output, origin.token) + share.skipped;
             corner.insert(1usize, row as u32);
             for block in 0..tiling.blocks {
-                corner.insert(0usize, (block * BLOCK / 2) as u32);
+                corner.insert(0usize, ((skipped + block) * BLOCK / 2) as u32);
                 ring.pipeline.wait_empty(&cursor);
                 tensor_map::copy_box(
                     ring.codes(&cursor) + offset,

@@ -12,6 +12,7 @@ mod ring;
 mod scaled;
 mod schedule;
 mod shape;
+mod split;
 mod store;
 
 pub use kernel::hopper_gemm;

@@ -21,7 +21,7 @@ use cubecl::prelude::*;
 #[derive(CubeType)]
 pub struct Ring {
     pub pipeline: Pipeline,
-    base: u32,
+    pub base: u32,
     #[cube(comptime)]
     plan: Hopper,
 }
@@ -30,7 +30,7 @@ pub struct Ring {
 impl Ring {
     /// The whole cluster must call.
     pub fn open(#[comptime] plan: Hopper) -> Ring {
-        require_cluster(comptime![plan.cluster_cubes()]);
+        require_cluster(comptime![plan.launched_cubes()]);
         let chunks = comptime![plan.offsets()[4] / 16];
         // The swizzle repeats every 1,024 bytes.
         let memory = Shared::<[Chunk]>::new_aligned_slice(chunks, 1024usize);

@@ -11,16 +11,22 @@ fn cluster_coord(#[comptime] plan: Hopper) -> (usize, usize) {
     (rank % comptime![plan.cluster[0]], rank / comptime![plan.cluster[0]])
 }
 
+/// Which half of the inputs the cube has, if they are split.
+#[cube]
+pub fn split_rank(#[comptime] plan: Hopper) -> usize {
+    CUBE_POS_X as usize % comptime![1 + usize::from(plan.splits)]
+}
+
 /// The first of the cluster's tiles.
 #[cube]
 pub fn first_tile(#[comptime] plan: Hopper) -> usize {
-    CUBE_POS_X as usize / comptime![plan.cluster_cubes()]
+    CUBE_POS_X as usize / comptime![plan.launched_cubes()]
 }
 
 /// From one of the cluster's tiles to its next.
 #[cube]
 pub fn tile_step(#[comptime] plan: Hopper) -> usize {
-    CUBE_COUNT_X as usize / comptime![plan.cluster_cubes()]
+    CUBE_COUNT_X as usize / comptime![plan.launched_cubes()]
 }
 
 /// The cube's own part of its cluster's tile. It may lie wholly past the edge.

@@ -40,6 +40,9 @@ pub struct Hopper {
     /// The outputs that pass through shared memory at once, to be stored while the next tile is
     /// summed. With 0, lanes store their own.
     pub staged: usize,
+    /// Split-K: two cubes each sum half the inputs of one tile, and each stores a warpgroup's tokens. It
+    /// needs [`Feed::Boxes`], two warpgroups and no other cluster.
+    pub splits: bool,
 }
 
 impl Hopper {
@@ -54,6 +57,11 @@ impl Hopper {
 
     pub fn cluster_cubes(self) -> usize {
         self.cluster[0] * self.cluster[1]
+    }
+
+    /// The cubes that share a tile of the grid, which are launched as a cluster.
+    pub fn launched_cubes(self) -> usize {
+        if self.splits { 2 } else { self.cluster_cubes() }
     }
 
     /// A cube's tensor maps.

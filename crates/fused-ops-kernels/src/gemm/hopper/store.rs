@@ -15,10 +15,11 @@ use cubecl::prelude::*;
 pub fn biases<O: Float>(
     epilogue: &Epilogue<O>,
     first: usize,
+    is_biased: bool,
     #[comptime] plan: Hopper,
 ) -> Accumulators {
     let mut sums = Accumulators::zeros(comptime![plan.outputs]);
-    if epilogue.biases > 0 {
+    if is_biased && epilogue.biases > 0 {
         #[unroll]
         for own in 0..comptime![plan.outputs / 4] {
             let bias = epilogue.bias_at(first + UNIT_POS as usize % 4 * 2 + own / 2 * 8 + own % 2);

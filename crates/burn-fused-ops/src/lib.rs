@@ -68,6 +68,7 @@ pub use ops::{
 };
 pub use support::{
     checkpoint::Checkpoint,
+    device::device_memory,
     error::{Error, ErrorSource, check_device},
     output::StepOutput,
 };

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         a_prompt_gives_the_same_logits_at_any_chunk_size,
         a_long_prompt_does_not_stall_the_other_rows,
         prompts_share_the_full_pages_of_a_prefix,
+        a_parked_row_serves_the_next_turn,
         rows_wait_for_pages_and_go_on,
         a_sliding_window_gives_its_pages_back,
         a_step_is_the_smallest_that_holds_the_live_rows,
@@ -176,6 +177,23 @@ fn prompts_share_the_full_pages_of_a_prefix(device: &Device) {
     assert_eq!((decoder.free_pages(), decoder.free_window_pages()), (20, Some(20)));
 }
 
+fn a_parked_row_serves_the_next_turn(device: &Device) {
+    let (mut decoder, mut texts) = (decoder([20, 20], config(), device), Texts::default());
+    let calls = decoder.parts().0.calls.clone();
+    texts.submit(&mut decoder, 2, text(13, 1));
+    // Each turn has three tokens after the answer, and goes on from the last full page.
+    for (row, answer, prefilled) in [(2, 3, 6), (2, 1, 3), (0, 2, 5)] {
+        (0..answer).for_each(|_| assert!(has_drawn(texts.step(&mut decoder)[2])));
+        decoder.park(2).unwrap();
+        assert_eq!(texts.step(&mut decoder), [Next::Idle; ROWS]);
+        let turn = [&texts.0[2][..], &[1, 2, 3]].concat();
+        texts.submit(&mut decoder, row, turn);
+        calls.lock().unwrap().clear();
+        assert!(has_drawn(texts.step(&mut decoder)[row]));
+        assert_eq!(calls.lock().unwrap()[0], prefilled);
+    }
+}
+
 fn rows_wait_for_pages_and_go_on(device: &Device) {
     let (mut decoder, mut texts) = (decoder([4, 8], config(), device), Texts::default());
     texts.submit(&mut decoder, 0, text(7, 1));
@@ -225,6 +243,7 @@ fn rows_that_come_and_go_match_the_reference(device: &Device) {
         let (row, len) = (choice[0] as usize % ROWS, choice[2] as usize);
         match choice[1] % 4 {
             0 => decoder.stop(row).unwrap(),
+            2 if len < 6 => decoder.park(row).unwrap(),
             1 => {
                 texts.submit(&mut decoder, row, [text(len / 2 * 2, 1), vec![row as u32]].concat());
                 decoder.set_grammar(row, Some(&[0b111 << (3 * row)])).unwrap();

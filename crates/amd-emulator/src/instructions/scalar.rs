@@ -79,6 +79,12 @@ fn bitwise<T: Value>(stem: &str, statement: &mut Statement<'_>) -> Decoded {
                 nonzero(T::from_raw(a.raw() >> (by % T::BITS)))
             });
         }
+        "ashr" => {
+            return binary(statement, |a: T, by: u32, _| {
+                let spare = u64::BITS - T::BITS;
+                nonzero(T::from_raw(((a.raw() << spare) as i64 >> (spare + by % T::BITS)) as u64))
+            });
+        }
         "bitcmp0" | "bitcmp1" => {
             let ([value, bit], wanted) = (statement.operands()?, u64::from(stem == "bitcmp1"));
             return on_wave(move |wave| {

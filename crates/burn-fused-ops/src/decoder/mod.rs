@@ -207,7 +207,7 @@ impl<M: DecodeModel> Decoder<M> {
     /// Starts `prompt` in `row`, in place of any other sequence, with no grammar mask. Steps prefill it,
     /// the oldest prompt first, and the one that finishes draws its first token.
     ///
-    /// Without pages of its own, it shares the full pages of any prefix that another row has cached. The
+    /// Without pages of its own, it shares the full pages of any prefix that a row has cached. The
     /// sequences of one decoder either all bring their pages, or none does.
     ///
     /// # Errors
@@ -248,6 +248,15 @@ impl<M: DecodeModel> Decoder<M> {
     /// If there is no such row.
     pub fn stop(&mut self, row: usize) -> Result<(), Error> {
         self.sequences.require_row(row).map(|()| self.sequences.stop(row))
+    }
+
+    /// Makes `row` idle, but keeps its pages until it is stopped or started again. A later prompt, in this
+    /// row or another, shares what it has in common with them, as the next turn of a chat does.
+    ///
+    /// # Errors
+    /// If there is no such row.
+    pub fn park(&mut self, row: usize) -> Result<(), Error> {
+        self.sequences.require_row(row).map(|()| self.sequences.park(row))
     }
 
     /// Replaces the pages of the sequence in `row`, as when it needs one more.

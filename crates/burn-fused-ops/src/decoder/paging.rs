@@ -81,10 +81,16 @@ impl Paging {
         })
     }
 
-    /// Without `pages`, the row's will be handed out.
-    pub fn assign(&mut self, row: usize, pages: Option<&[u32]>) {
-        self.hands_out = Some(pages.is_none());
-        self.tables.iter_mut().for_each(|table| table.set(row, pages.unwrap_or_default()));
+    /// Gives the row pages of the user's.
+    pub fn assign(&mut self, row: usize, pages: &[u32]) {
+        self.hands_out = Some(false);
+        self.tables.iter_mut().for_each(|table| table.set(row, pages));
+    }
+
+    /// The row keeps the pages of its first `tokens`, and will be handed the rest.
+    pub fn hand_out(&mut self, row: usize, tokens: usize) {
+        self.hands_out = Some(true);
+        self.truncate(row, tokens);
     }
 
     /// Keeps only the pages of the row's first `tokens`.
@@ -111,9 +117,11 @@ impl Paging {
         grows
     }
 
-    /// Takes back the pages that no token from `position` on will see.
+    /// Takes back the pages that no token from the page of `position` on will see. Another sequence can
+    /// then go on from the start of that page.
     pub fn slide(&mut self, row: usize, position: usize) {
-        let (count, hands_out) = (self.unseen_pages(position), self.hands_out());
+        let (count, hands_out) =
+            (self.unseen_pages(position - position % self.page_size), self.hands_out());
         if let Some(table) = self.tables.get_mut(1).filter(|_| hands_out) {
             table.release_first(row, count);
         }
@@ -121,7 +129,8 @@ impl Paging {
 
     /// Whether `donor` still has what the token at `position` sees.
     pub fn can_share(&self, donor: usize, position: usize) -> bool {
-        self.tables.get(1).is_none_or(|table| table.released(donor) <= self.unseen_pages(position))
+        let is_held = |table: &PageTable| table.released(donor) <= self.unseen_pages(position);
+        self.hands_out() && self.tables.get(1).is_none_or(is_held)
     }
 
     /// Gives `row` the pages of the first `tokens` of `donor`, which fill them.

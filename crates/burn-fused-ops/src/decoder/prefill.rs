@@ -17,7 +17,7 @@ pub struct Chunk {
 
 struct Part {
     row: usize,
-    /// The row's cached tokens before the chunk. Shared pages may lie between them and `positions`.
+    /// The tokens that the row still has if the chunk fails.
     cached: usize,
     positions: Range<usize>,
 }
@@ -31,7 +31,8 @@ impl Chunk {
             }
             let Row { cached, ref tokens, .. } = sequences.rows[row];
             let last = tokens.len() - 1;
-            let start = if cached == 0 { share_prefix(sequences, row) } else { cached };
+            let shared = share_prefix(sequences, row);
+            let (start, cached) = shared.map_or((cached, cached), |shared| (shared, 0));
             sequences.paging.reserve(row, last.min(start + budget));
             let end = last.min(start + budget).min(sequences.paging.room(row));
             (sequences.rows[row].cached, sequences.rows[row].stale.pages) = (end, true);
@@ -108,20 +109,16 @@ pub fn blank_step(
     maker.make([full(tokens, 0), full(tokens, 0)], addresses)
 }
 
-/// Gives `row` the full pages of the longest prefix that another row has cached, and returns its length.
-fn share_prefix(sequences: &mut Sequences, row: usize) -> usize {
-    let Sequences { rows, paging, config, .. } = sequences;
-    let own = &rows[row].tokens[..rows[row].tokens.len() - 1];
-    let common = |(donor, other): (usize, &Row)| {
-        let same =
-            other.tokens.iter().take(other.cached).zip(own).take_while(|(its, own)| its == own);
-        (same.count() / config.page_size * config.page_size, donor)
-    };
-    let offers = rows.iter().enumerate().map(common);
-    let usable = offers.filter(|&(len, donor)| paging.hands_out() && paging.can_share(donor, len));
-    let Some((len, donor)) = usable.max() else { return 0 };
-    paging.share(row, donor, len);
-    len
+/// Gives `row` the full pages of the longest prefix that another row has cached, if that is more than it
+/// has, and returns its length.
+fn share_prefix(sequences: &mut Sequences, row: usize) -> Option<usize> {
+    let Row { cached, tokens, .. } = &sequences.rows[row];
+    let donors = (0..sequences.rows.len()).filter(|&donor| sequences.rows[donor].cached > *cached);
+    let offers =
+        donors.map(|donor| (sequences.shared_prefix(donor, &tokens[..tokens.len() - 1]), donor));
+    let (len, donor) = offers.max().filter(|(len, _)| len > cached)?;
+    sequences.paging.share(row, donor, len);
+    Some(len)
 }
 
 fn words(values: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {

@@ -79,7 +79,10 @@ impl Sequences {
         let room = pages.len() * self.config.page_size;
         let wanted = format_args!("one below its pages' {room}");
         require(position < room, "position", wanted, position)?;
-        self.begin(row, Cursor { token, position }, request.clone(), Some(pages))
+        self.begin(row, Cursor { token, position }, request.clone())?;
+        (self.rows[row].cached, self.rows[row].tokens) = (position, Vec::new());
+        self.paging.assign(row, pages);
+        Ok(())
     }
 
     pub fn submit(&mut self, row: usize, prompt: &Prompt) -> Result<(), Error> {
@@ -103,19 +106,20 @@ impl Sequences {
         if request.prompt.is_empty() {
             request.prompt = tokens[len.saturating_sub(self.config.sampler.history)..].to_vec();
         }
-        self.begin(row, Cursor { token: tokens[position], position }, request, pages.as_deref())?;
+        self.begin(row, Cursor { token: tokens[position], position }, request)?;
+        let cached =
+            if pages.is_some() { cached } else { self.shared_prefix(row, &tokens[..position]) };
+        match pages {
+            Some(pages) => self.paging.assign(row, pages),
+            None => self.paging.hand_out(row, cached),
+        }
         (self.rows[row].cached, self.rows[row].tokens) = (cached, tokens.clone());
         self.prefilling.extend((cached < position).then_some(row));
         Ok(())
     }
 
-    fn begin(
-        &mut self,
-        row: usize,
-        cursor: Cursor,
-        request: Request,
-        pages: Option<&[u32]>,
-    ) -> Result<(), Error> {
+    /// Leaves what the row has cached to the caller.
+    fn begin(&mut self, row: usize, cursor: Cursor, request: Request) -> Result<(), Error> {
         let (Cursor { token, position }, sampler) = (cursor, self.config.sampler);
         // A window longer than any history sees all of it.
         let repetition_window =
@@ -130,20 +134,32 @@ impl Sequences {
         require(needed == 0 || !prompt.is_empty(), "prompt", wanted, "none")?;
         let progress = History::default().with_prompt(prompt).progress("prompt", &sampler)?;
 
-        let old = &self.rows[row];
-        let stale =
-            Stale { slot: true, pages: true, grammar: old.stale.grammar || old.grammar.is_some() };
-        let (cursor, cached, tokens) = (Some(cursor), position, Vec::new());
-        self.rows[row] =
-            Row { cursor, cached, tokens, settings, progress, grammar: None, flag: None, stale };
+        let state = &mut self.rows[row];
+        let grammar = state.grammar.take().is_some() || state.stale.grammar;
+        state.stale = Stale { slot: true, pages: true, grammar };
+        (state.cursor, state.settings, state.progress, state.flag) =
+            (Some(cursor), settings, progress, None);
         self.prefilling.retain(|&other| other != row);
-        self.paging.assign(row, pages);
         Ok(())
     }
 
-    pub fn stop(&mut self, row: usize) {
-        (self.rows[row].cursor, self.rows[row].cached) = (None, 0);
+    /// How many of `tokens` the full pages of `donor` can give to another sequence.
+    pub fn shared_prefix(&self, donor: usize, tokens: &[u32]) -> usize {
+        let Row { cached, tokens: held, .. } = &self.rows[donor];
+        let same =
+            held.iter().take(*cached).zip(tokens).take_while(|(held, own)| held == own).count();
+        let len = same - same % self.config.page_size;
+        if self.paging.can_share(donor, len) { len } else { 0 }
+    }
+
+    pub fn park(&mut self, row: usize) {
+        self.rows[row].cursor = None;
         self.prefilling.retain(|&other| other != row);
+    }
+
+    pub fn stop(&mut self, row: usize) {
+        self.park(row);
+        self.rows[row].cached = 0;
         self.paging.truncate(row, 0);
     }
 
@@ -157,7 +173,7 @@ impl Sequences {
         require(pages.len() >= filled, "pages", wanted, pages.len())?;
         let table = &self.paging.tables[0];
         table.check(row, pages, table.common(row, pages), |row| self.full_pages(row))?;
-        self.paging.assign(row, Some(pages));
+        self.paging.assign(row, pages);
         self.rows[row].stale.pages = true;
         Ok(())
     }

@@ -1,12 +1,12 @@
 use crate::{
     ops::{
-        gemm::{Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm},
-        quantize::Fp8Activations,
+        gemm::{Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm, padded_bias},
+        quantize::{Fp8Activations, QuantizeOps, require_shape},
     },
     support::{
         arguments::MaybeInt,
         checkpoint::{Checkpoint, flawed},
-        error::{Error, require, require_buffer},
+        error::{Error, require, require_buffer, require_dtype},
         fault::written,
         from_host::flat,
     },
@@ -17,7 +17,7 @@ use burn::{
     nn::Linear,
     tensor::{DType, Device, Int, Tensor},
 };
-use fused_ops_kernels::common::blocks::SCALE_ROWS;
+use fused_ops_kernels::common::blocks::{Layout, SCALE_ROWS};
 
 /// `input × weightᵀ + bias` on FP8 weights of one byte each, with the bias added in the GEMM's launch.
 ///
@@ -109,20 +109,41 @@ impl Fp8Linear {
         Self::new(&projections, device)
     }
 
-    /// Quantises a Burn layer by [`Fp8Weights::quantize`], onto its own device.
+    /// Quantises a Burn layer, as [`from_weight`](Self::from_weight) does.
     ///
     /// # Errors
-    /// As that and [`new`](Self::new), and if the device failed.
+    /// As that does.
     pub fn quantize(linear: &Linear) -> Result<Self, Error> {
-        let weight = linear.weight.val();
+        Self::from_weight(linear.weight.val().transpose(), linear.bias.as_ref().map(Param::val))
+    }
+
+    /// Quantises `[outputs, inputs]` on its own device, by the rule of [`Fp8Weights::quantize`].
+    ///
+    /// # Errors
+    /// If it is past that function's limits, the bias has another length, or the device failed.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// let weight = Tensor::<2>::ones([192, 576], &Device::flex());
+    /// assert_eq!(burn_fused_ops::nn::Fp8Linear::from_weight(weight, None)?.dims(), [192, 576]);
+    /// # Ok::<(), burn_fused_ops::Error>(())
+    /// ```
+    pub fn from_weight(weight: Tensor<2>, bias: Option<Tensor<1>>) -> Result<Self, Error> {
+        let (weight, dims @ [outputs, inputs]) = (weight.clone().without_autodiff(), weight.dims());
         let device = weight.device();
-        let weight = written(weight)?.transpose().try_into_data_as::<f32>();
-        let mut weights = Fp8Weights::quantize(&weight.map_err(Error::read)?)?;
-        if let Some(bias) = &linear.bias {
-            weights =
-                weights.with_bias(written(bias.val())?.try_into_vec_as().map_err(Error::read)?)?;
+        require_shape(dims)?;
+        require_dtype(weight.dtype(), &device)?;
+        require_buffer(Layout::weights(dims).codes(), DType::U8, &device)?;
+        let bias =
+            bias.map(|bias| written(bias)?.try_into_vec_as().map_err(Error::read)).transpose()?;
+        if outputs * inputs == 0 {
+            let empty = Fp8Weights::from_codes(dims, Vec::new(), Vec::new())?;
+            return Self::new(&[bias.into_iter().try_fold(empty, Fp8Weights::with_bias)?], &device);
         }
-        Self::new(&[weights], &device)
+        let bias = bias.map(|bias| padded_bias(bias, outputs)).transpose()?;
+        let (words, scales) = Dispatch::quantize_weights(weight.into_dispatch());
+        let [words, scales] = [words, scales].map(Tensor::from_dispatch);
+        Ok(Self { parts: vec![Part::holding([words, scales], bias, dims)?], inputs })
     }
 
     /// The outputs and the inputs.
@@ -160,19 +181,23 @@ impl Fp8Linear {
 
 impl Part {
     fn new(joined: &[Fp8Weights], device: &Device) -> Result<Self, Error> {
-        let PackedLayer { words, scales, bias, dims: [outputs, inputs] } =
-            PackedLayer::new(joined)?;
+        let PackedLayer { words, scales, bias, dims } = PackedLayer::new(joined)?;
         require_buffer(words.len() * size_of::<i32>(), DType::U8, device)?;
         let device = &device.clone().without_autodiff();
-        let upload = |words: Vec<i32>| {
-            written(Tensor::from_data(flat(words), (device, DType::I32))).map(param)
-        };
-        let shape = param(Tensor::empty([0, outputs, inputs], (device, DType::I32)));
+        Self::holding([words, scales].map(|words| upload(words, device)), bias, dims)
+    }
+
+    fn holding(
+        [words, scales]: [Tensor<1, Int>; 2],
+        bias: Option<Vec<i32>>,
+        [outputs, inputs]: [usize; 2],
+    ) -> Result<Self, Error> {
+        let device = &words.device();
         Ok(Self {
-            words: upload(words)?,
-            scales: upload(scales)?,
-            bias: bias.map(upload).transpose()?,
-            shape,
+            words: param(written(words)?),
+            scales: param(written(scales)?),
+            bias: bias.map(|bias| written(upload(bias, device)).map(param)).transpose()?,
+            shape: param(Tensor::empty([0, outputs, inputs], (device, DType::I32))),
             outputs,
         })
     }
@@ -195,4 +220,8 @@ impl Part {
 
 fn param<const D: usize>(tensor: Tensor<D, Int>) -> Param<Tensor<D, Int>> {
     Param::initialized(ParamId::new(), tensor)
+}
+
+fn upload(words: Vec<i32>, device: &Device) -> Tensor<1, Int> {
+    Tensor::from_data(flat(words), (device, DType::I32))
 }

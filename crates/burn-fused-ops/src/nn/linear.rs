@@ -1,11 +1,18 @@
 //! A linear layer, with the fields of Burn's.
 
-use crate::ops::linear::linear;
+use crate::{
+    ops::linear::linear,
+    support::{
+        checkpoint::{Checkpoint, flawed},
+        error::{Error, require, require_buffer},
+        fault::written,
+    },
+};
 use burn::{
     config::Config,
     module::{Module, Param},
     nn::{Initializer, LinearLayout},
-    tensor::{Device, Tensor},
+    tensor::{DType, Device, Tensor},
 };
 
 /// A fused [`burn::nn::Linear`]. It has that module's fields, so it loads the same records.
@@ -73,11 +80,75 @@ impl From<burn::nn::Linear> for Linear {
 }
 
 impl Linear {
+    /// From a weight of `[outputs, inputs]`, as checkpoints store it.
+    pub fn from_weight(weight: Tensor<2>, bias: Option<Tensor<1>>) -> Self {
+        let weight = Param::from_tensor(weight.transpose().detach()).load_mapper(column_major);
+        Self { weight, bias: bias.map(|bias| Param::from_tensor(bias.detach())) }
+    }
+
+    /// A layer whose outputs are those of each of `modules` in turn, such as a block's queries, keys and
+    /// values. Each has a `weight`, and perhaps a `bias`.
+    ///
+    /// # Errors
+    /// As [`Checkpoint::tensor`]; and if there are none, or their shapes do not agree.
+    ///
+    /// ```no_run
+    /// # use burn::tensor::{DType, Device};
+    /// # use burn_fused_ops::{Checkpoint, nn::Linear};
+    /// let modules = ["gate", "up"].map(|name| format!("model.layers.0.mlp.{name}_proj"));
+    /// let gate_up = Linear::load(&Checkpoint::open("my-model")?, &modules, DType::BF16, &Device::flex())?;
+    /// # Ok::<(), burn_fused_ops::Error>(())
+    /// ```
+    pub fn load(
+        checkpoint: &Checkpoint,
+        modules: &[impl AsRef<str>],
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Self, Error> {
+        require(!modules.is_empty(), "modules", "at least one", 0)?;
+        let has_bias = |module: &str| checkpoint.contains(&format!("{module}.bias"));
+        let is_biased = modules.iter().map(AsRef::as_ref).any(has_bias);
+        let (mut weights, mut biases) = (Vec::<Tensor<2>>::new(), Vec::new());
+        for module in modules.iter().map(AsRef::as_ref) {
+            let [name, bias_name] = ["weight", "bias"].map(|tensor| format!("{module}.{tensor}"));
+            let weight = checkpoint.tensor::<2>(&name, dtype, device)?;
+            let ([outputs, found], [_, wanted]) =
+                (weight.dims(), weights.first().unwrap_or(&weight).dims());
+            if found != wanted {
+                return Err(flawed(
+                    &name,
+                    format_args!("has {found} inputs, and cannot join a weight with {wanted}"),
+                ));
+            }
+            weights.push(weight);
+            if has_bias(module) && checkpoint.shape(&bias_name)? != [outputs] {
+                return Err(flawed(
+                    &bias_name,
+                    format_args!("has not one value for each of {outputs} outputs"),
+                ));
+            } else if has_bias(module) {
+                biases.push(checkpoint.tensor(&bias_name, dtype, device)?);
+            } else if is_biased {
+                biases.push(Tensor::zeros([outputs], (device, dtype)));
+            }
+        }
+        require_buffer(
+            weights.iter().map(|weight| weight.shape().num_elements()).sum(),
+            dtype,
+            device,
+        )?;
+        Ok(Self::from_weight(joined(weights)?, is_biased.then(|| joined(biases)).transpose()?))
+    }
+
     /// [`linear`].
     #[track_caller]
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
         linear(input, self.weight.val().transpose(), self.bias.as_ref().map(Param::val))
     }
+}
+
+fn joined<const D: usize>(mut parts: Vec<Tensor<D>>) -> Result<Tensor<D>, Error> {
+    written(if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) })
 }
 
 /// The same matrix, with adjacent rows.

@@ -48,7 +48,7 @@ impl RotaryEncodingConfig {
 }
 
 /// A fused [`burn::nn::RotaryEncoding`], with its angles, its interleaved pairs and its layout of
-/// `[.., tokens, head_size]`. It has no gradient, and no `shift`.
+/// `[.., tokens, head_size]`. It has no `shift`.
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};
@@ -85,7 +85,7 @@ impl RotaryEncoding {
     /// Rotates `[.., tokens, head_size]`, whose first token is at position `start`.
     ///
     /// # Panics
-    /// If the head size is not the table's, a position is past it, or autodiff tracks `input`.
+    /// If the head size is not the table's, or a position is past it.
     #[track_caller]
     pub fn apply<const D: usize>(&self, input: Tensor<D>, start: usize) -> Tensor<D> {
         let (dims, [sequences, tokens, width]) = (input.dims(), ROPE.heads("an input", &input));

@@ -1,8 +1,13 @@
-//! Passing tensors through Autodiff to the backend within.
+//! Passing tensors through Autodiff to the backend within, and recording how their gradients follow.
 
 use super::{arguments::MaybeFloat, check::Op};
 use burn::backend::{
-    Autodiff, AutodiffBackend, Backend, autodiff::checkpoint::strategy::CheckpointStrategy,
+    Autodiff, AutodiffBackend, Backend,
+    autodiff::{
+        checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
+        grads::Gradients,
+        ops::{Backward, NodeGuard, Ops},
+    },
     tensor::FloatTensor,
 };
 
@@ -24,4 +29,36 @@ pub fn inner_maybe<B: Backend, C: CheckpointStrategy>(
     tensor: MaybeFloat<Autodiff<B, C>>,
 ) -> MaybeFloat<B> {
     MaybeFloat::new(tensor.get().map(Autodiff::<B, C>::inner))
+}
+
+/// `output` as the result of an op on `parents`. `gradients` takes the output's gradient to theirs.
+pub fn recorded<B: Backend, C: CheckpointStrategy, const N: usize>(
+    parents: [NodeGuard; N],
+    output: FloatTensor<B>,
+    gradients: impl FnOnce(FloatTensor<B>) -> [FloatTensor<B>; N] + Send + 'static,
+) -> FloatTensor<Autodiff<B, C>> {
+    Recorded::<B, N>(Box::new(gradients)).prepare::<C>(parents).compute_bound().stateless(output)
+}
+
+type Pullback<B, const N: usize> = dyn FnOnce(FloatTensor<B>) -> [FloatTensor<B>; N] + Send;
+
+struct Recorded<B: Backend, const N: usize>(Box<Pullback<B, N>>);
+
+impl<B: Backend, const N: usize> Backward<B, N> for Recorded<B, N> {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
+        let of_parents = (self.0)(gradients.consume::<B>(&ops.node));
+        for (parent, gradient) in ops.parents.into_iter().zip(of_parents) {
+            if let Some(parent) = parent {
+                gradients.register::<B>(parent.id, gradient);
+            }
+        }
+    }
+}
+
+impl<B: Backend, const N: usize> std::fmt::Debug for Recorded<B, N> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("FusedOp")
+    }
 }

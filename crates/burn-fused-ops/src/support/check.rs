@@ -95,14 +95,11 @@ impl Op {
 
     /// For ops on state, which must not be lent to a call that then panics.
     #[track_caller]
-    #[cfg_attr(not(feature = "autodiff"), allow(unused_variables))]
     pub fn refuse_tracked<const D: usize>(self, name: &str, tensor: &Tensor<D>) {
-        #[cfg(feature = "autodiff")]
-        self.untracked(name, tensor.is_tracked());
+        self.untracked(name, is_tracked(tensor));
     }
 
     /// Refuses a tensor that autodiff tracks, rather than detach it silently.
-    #[cfg(feature = "autodiff")]
     #[track_caller]
     pub fn untracked(self, name: &str, tracked: bool) {
         assert!(
@@ -111,6 +108,14 @@ impl Op {
             self.0
         );
     }
+}
+
+#[cfg_attr(not(feature = "autodiff"), allow(unused_variables))]
+pub(crate) fn is_tracked<const D: usize>(tensor: &Tensor<D>) -> bool {
+    #[cfg(feature = "autodiff")]
+    return tensor.is_tracked();
+    #[cfg(not(feature = "autodiff"))]
+    false
 }
 
 /// The leading dimensions as one, and the last.

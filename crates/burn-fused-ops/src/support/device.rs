@@ -9,6 +9,15 @@ pub(crate) fn hardware(device: &Device) -> Option<Hardware> {
     client(device).as_ref().map(Hardware::of)
 }
 
+/// The bytes of memory that `device` has in all, if its runtime says.
+///
+/// ```
+/// assert_eq!(burn_fused_ops::device_memory(&burn::tensor::Device::flex()), None);
+/// ```
+pub fn device_memory(device: &Device) -> Option<u64> {
+    client(device)?.properties().memory.max_memory()
+}
+
 /// The client of a device that runs kernels.
 pub(crate) fn client(device: &Device) -> Option<Client> {
     match device.clone().without_autodiff().as_dispatch() {

@@ -8,7 +8,8 @@ use cubecl::prelude::*;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// `2 sqrt(2 / pi)`, since `(1 + tanh(u)) / 2` is the sigmoid of `2u`.
-const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub(super) const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub(super) const TANH_CUBIC: f32 = 0.044715;
 /// Formula 7.1.26 of Abramowitz and Stegun, which gives erfc to within 1.5e-7.
 const ERFC_SLOPE: f32 = 0.327_591_1;
 const ERFC_TERMS: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
@@ -80,7 +81,7 @@ fn apply(x: f32, #[comptime] activation: Activation) -> f32 {
     match activation {
         Activation::Silu => times_sigmoid(x, x),
         Activation::Gelu => x * cumulative(x),
-        Activation::GeluTanh => times_sigmoid(x, TANH_SLOPE * x * (1.0 + 0.044715 * x * x)),
+        Activation::GeluTanh => times_sigmoid(x, TANH_SLOPE * x * (1.0 + TANH_CUBIC * x * x)),
         Activation::GeluQuick => times_sigmoid(x, 1.702 * x),
     }
 }
@@ -96,7 +97,7 @@ fn half_term(term: usize) -> f32 {
 
 /// The normal distribution's. CubeCL's `erf` would divide under its LLVM compiler.
 #[cube]
-fn cumulative(x: f32) -> f32 {
+pub(super) fn cumulative(x: f32) -> f32 {
     let t = reciprocal(fma(x.abs(), f32::new(comptime![ERFC_SLOPE * FRAC_1_SQRT_2]), 1.0f32));
     let mut series = f32::new(comptime![half_term(0)]);
     #[unroll]

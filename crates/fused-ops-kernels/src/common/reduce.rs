@@ -148,6 +148,17 @@ fn combine<T: Numeric>(left: T, right: T, #[comptime] operator: Operator) -> T {
     }
 }
 
+/// Of a unit's own vector.
+#[cube]
+pub fn sum_of<N: Size>(values: Vector<f32, N>) -> f32 {
+    let mut sum = 0.0f32;
+    #[unroll]
+    for lane in 0..N::value() {
+        sum += values.extract(lane);
+    }
+    sum
+}
+
 /// The sum over each aligned group of `lanes`. The whole plane must call.
 #[cube]
 pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {

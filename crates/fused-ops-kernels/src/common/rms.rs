@@ -56,6 +56,11 @@ impl RmsParams {
         (squares * self.per_column + epsilon).inverse_sqrt() * (rescale * rescale)
     }
 
+    /// Of a row with this sum.
+    pub fn mean(&self, sum: f32) -> f32 {
+        sum * self.per_column
+    }
+
     pub fn gain<N: Size>(&self, weight: Vector<f32, N>) -> Vector<f32, N> {
         if comptime![self.gemma] { weight + Vector::new(1.0) } else { weight }
     }

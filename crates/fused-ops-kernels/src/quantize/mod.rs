@@ -4,6 +4,8 @@
 mod kernel;
 mod launch;
 mod target;
+mod weights;
 
 pub use launch::{QuantizeNorm, pointwise};
 pub use target::SMALLEST_SCALE;
+pub use weights::quantize_weights;

@@ -21,6 +21,7 @@ pub struct HeadLayout {
     /// The pairs that rotate, which is also the vectors of cosines in a row of the table.
     pub rotary_pairs: usize,
     pub interleaved: bool,
+    pub inverse: bool,
     /// The lanes that share a head.
     pub lanes: usize,
 }
@@ -152,7 +153,8 @@ impl<N: Size> Head<N> {
             let pair = self.pair(step);
             if pair < half {
                 let angles = RowCoord { token: 0usize, head: position };
-                let (cos, sin) = (table.load(angles, pair), table.load(angles, pair + half));
+                let (cos, stored) = (table.load(angles, pair), table.load(angles, pair + half));
+                let sin = if comptime![layout.inverse] { -stored } else { stored };
                 let mut values = Array::<f32>::new(comptime![2 * lanes]);
                 #[unroll]
                 for lane in 0..lanes {

@@ -39,6 +39,8 @@ pub struct Rope {
     pub table: TensorView,
     /// Pairs adjacent columns, rather than those half the rotary width apart.
     pub interleaved: bool,
+    /// Rotates back, as a gradient is.
+    pub inverse: bool,
     /// An i32 for each token.
     pub positions: PerRow,
     /// The norms.
@@ -75,6 +77,7 @@ impl Rope {
             vectors,
             rotary_pairs: rotary / 2 / vector,
             interleaved: self.interleaved,
+            inverse: self.inverse,
             lanes,
         };
         let (grid, cube) = item_grid(&hardware, tokens * heads.iter().sum::<usize>() * lanes);

@@ -23,4 +23,14 @@ pub trait FusedActivationOps: Backend {
             None => result,
         }
     }
+
+    /// The gradient of `input`, given that of its activation.
+    #[fusion(dtype = input, shape = input)]
+    fn activate_backward(
+        input: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        activation: Activation,
+    ) -> FloatTensor<Self> {
+        fallback::backward::<Self>(input, gradient, activation)
+    }
 }

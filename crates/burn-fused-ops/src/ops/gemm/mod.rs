@@ -11,7 +11,7 @@ mod tune;
 mod weights;
 
 pub use backend::{Fp8Layer, GemmOps, output_shape};
-pub use weights::{Fp8Weights, PackedLayer};
+pub use weights::{Fp8Weights, PackedLayer, padded_bias};
 
 use crate::{
     ops::quantize::Fp8Activations,

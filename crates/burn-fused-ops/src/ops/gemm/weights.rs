@@ -72,7 +72,7 @@ impl Fp8Weights {
                 format_args!("is {dtype} {shape:?}, not a matrix of F8_E4M3"),
             ));
         };
-        require_block_size(checkpoint.quantization()?, &weight)?;
+        require_block_size(&checkpoint.config()?["quantization_config"], &weight)?;
         let scale = scale_name(checkpoint, module)?;
         let (found, wanted) = (&checkpoint.info(&scale)?.shape, Matrix::scale_shape(dims, BLOCK));
         if *found != wanted {
@@ -160,13 +160,23 @@ impl PackedLayer {
         require_shape(dims)?;
         let Packed { words, scales } =
             Packed::new(joined.iter().map(|weights| &weights.matrix), Layout::weights(dims));
-        let bias = joined.iter().any(|weights| weights.bias.is_some()).then(|| {
-            let own =
-                |weights: &Fp8Weights| weights.bias.clone().unwrap_or(vec![0.0; weights.dims()[0]]);
-            let mut bias: Vec<f32> = joined.iter().flat_map(own).collect();
-            bias.resize(Gemm::pitch(outputs), 0.0);
-            bytemuck::cast_vec(bias)
-        });
+        let bias = joined
+            .iter()
+            .any(|weights| weights.bias.is_some())
+            .then(|| {
+                let own = |weights: &Fp8Weights| {
+                    weights.bias.clone().unwrap_or(vec![0.0; weights.dims()[0]])
+                };
+                padded_bias(joined.iter().flat_map(own).collect(), outputs)
+            })
+            .transpose()?;
         Ok(Self { words, scales: bytemuck::cast_vec(scales), bias, dims })
     }
+}
+
+/// As a device holds it.
+pub fn padded_bias(mut bias: Vec<f32>, outputs: usize) -> Result<Vec<i32>, Error> {
+    require(bias.len() == outputs, "bias", format_args!("{outputs} values"), bias.len())?;
+    bias.resize(Gemm::pitch(outputs), 0.0);
+    Ok(bytemuck::cast_vec(bias))
 }

@@ -4,8 +4,9 @@ use crate::{
     support::autodiff::untracked,
 };
 use burn::backend::{
-    Autodiff, AutodiffBackend, Backend, autodiff::checkpoint::strategy::CheckpointStrategy,
-    tensor::FloatTensor,
+    Autodiff, AutodiffBackend, Backend,
+    autodiff::checkpoint::strategy::CheckpointStrategy,
+    tensor::{FloatTensor, IntTensor},
 };
 
 impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
@@ -33,6 +34,10 @@ impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
             [input, residual, weight].map(|tensor| untracked::<B, C>(NORM, "tensors", tensor));
         let (rows, residual) = B::quantize_add_norm(input, residual, weight, options);
         (outer(rows), Self::from_inner(residual))
+    }
+
+    fn quantize_weights(weight: FloatTensor<Self>) -> (IntTensor<Self>, IntTensor<Self>) {
+        B::quantize_weights(Self::inner(weight))
     }
 }
 

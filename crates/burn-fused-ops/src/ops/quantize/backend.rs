@@ -40,6 +40,11 @@ pub trait QuantizeOps: Backend {
         weight: FloatTensor<Self>,
         options: NormOptions,
     ) -> (Fp8Rows<Self>, FloatTensor<Self>);
+
+    /// [`Fp8Linear::from_weight`](crate::nn::Fp8Linear::from_weight): the codes, and the bits of the
+    /// scales. Their layout is private.
+    #[fusion(meta = |weight| weights_metadata(&weight.shape))]
+    fn quantize_weights(weight: FloatTensor<Self>) -> (IntTensor<Self>, IntTensor<Self>);
 }
 
 /// [`Fp8Activations`](crate::Fp8Activations), on a backend. Their layout is private.
@@ -79,4 +84,11 @@ fn rows_metadata(shape: Shape, dtype: DType) -> Fp8RowsMetadata {
         shape,
         dtype,
     }
+}
+
+#[cfg(feature = "fusion")]
+fn weights_metadata(shape: &Shape) -> (TensorSpec, TensorSpec) {
+    let layout = Layout::weights(as_matrix(shape));
+    let lengths = [layout.codes() / size_of::<i32>(), layout.scales()];
+    lengths.map(|len| TensorSpec::new([len].into(), DType::I32)).into()
 }

@@ -17,8 +17,11 @@ use burn::{
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use fused_ops_kernels::{
     activation::Activation as Function,
-    common::{Residual, blocks::Blocks},
-    quantize::{QuantizeNorm, pointwise},
+    common::{
+        Residual,
+        blocks::{Blocks, Layout},
+    },
+    quantize::{QuantizeNorm, pointwise, quantize_weights},
 };
 
 impl QuantizeOps for CubeBackend {
@@ -43,6 +46,15 @@ impl QuantizeOps for CubeBackend {
         let after = before.successor();
         let residual = Residual { input: &before.arg, output: &after.arg };
         (launch_norm(input, Some(residual), weight, options), after.tensor)
+    }
+
+    fn quantize_weights(weight: CubeTensor) -> (CubeTensor, CubeTensor) {
+        let layout = Layout::weights(as_matrix(&weight.shape()));
+        let [words, scales] = [layout.codes() / size_of::<i32>(), layout.scales()]
+            .map(|len| packed(&weight, [len], DType::I32));
+        let output = Blocks::new(words.handle.clone(), scales.handle.clone(), layout);
+        QUANTIZE.accept(quantize_weights(&words.client, &View::matrix(weight).arg, &output));
+        (words, scales)
     }
 }
 

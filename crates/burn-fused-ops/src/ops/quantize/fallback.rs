@@ -18,6 +18,7 @@ use burn::{
     backend::{Flex, TensorMetadata, ops::FloatTensorOps},
     tensor::FloatDType,
 };
+use fused_ops_kernels::common::blocks::{BLOCK, Layout};
 
 impl QuantizeOps for Flex {
     fn quantize_rows(input: FlexTensor, gated: bool) -> Fp8Rows<Self> {
@@ -45,5 +46,12 @@ impl QuantizeOps for Flex {
     ) -> (Fp8Rows<Self>, FlexTensor) {
         let sum = rounded_sum::<Self>(input, residual.clone());
         (Self::quantize_norm(sum.clone(), weight, options), written_over::<Self>(residual, sum))
+    }
+
+    fn quantize_weights(weight: FlexTensor) -> (FlexTensor, FlexTensor) {
+        let shape = as_matrix(&weight.shape());
+        let matrix = Matrix::quantize(&values(weight), shape, BLOCK);
+        let Packed { words, scales } = Packed::new([&matrix], Layout::weights(shape));
+        [words, bytemuck::cast_vec(scales)].map(|words| FlexTensor::from_data(flat(words))).into()
     }
 }

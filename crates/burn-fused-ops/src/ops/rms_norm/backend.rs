@@ -1,4 +1,4 @@
-use super::{NormOptions, normalize};
+use super::{NormOptions, fallback::backward, normalize};
 use crate::support::{
     arguments::MaybeFloat,
     composition::{rounded_sum, written_over},
@@ -39,5 +39,16 @@ pub trait RmsNormOps: Backend {
         let normed = normalize::<Self>(sum.clone(), weight, options);
         let residual = written_over::<Self>(residual, sum);
         (written_over::<Self>(output.get().unwrap_or(input), normed), residual)
+    }
+
+    /// The gradients of `input` and `weight`, given that of their norm.
+    #[fusion(meta = |input, weight, _, _| (input.clone(), weight.clone()))]
+    fn rms_norm_backward(
+        input: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        options: NormOptions,
+    ) -> (FloatTensor<Self>, FloatTensor<Self>) {
+        backward::<Self>(input, weight, gradient, options)
     }
 }

@@ -1,8 +1,15 @@
-use super::{NORM, NormOptions, NormProblem, RmsNormOps};
-use crate::support::{arguments::MaybeFloat, check::as_matrix, view::View};
-use burn::backend::TensorMetadata;
+use super::{NORM, NormOptions, NormProblem, RmsNormOps, fallback::column_sums};
+use crate::support::{
+    arguments::MaybeFloat,
+    check::as_matrix,
+    view::{View, packed},
+};
+use burn::{backend::TensorMetadata, tensor::DType};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::{common::Residual, rms_norm::Norm};
+use fused_ops_kernels::{
+    common::Residual,
+    rms_norm::{Norm, NormBackward},
+};
 
 impl RmsNormOps for CubeBackend {
     fn rms_norm(
@@ -25,6 +32,30 @@ impl RmsNormOps for CubeBackend {
         let after = before.successor();
         let residual = Residual { input: &before.arg, output: &after.arg };
         (launch(input, Some(residual), weight, output.get(), options), after.tensor)
+    }
+
+    fn rms_norm_backward(
+        input: CubeTensor,
+        weight: CubeTensor,
+        gradient: CubeTensor,
+        options: NormOptions,
+    ) -> (CubeTensor, CubeTensor) {
+        let [rows, width] = as_matrix(&input.shape());
+        let partials =
+            packed(&input, [NormBackward::partial_rows(&input.client, rows), width], DType::F32);
+        let output = packed(&input, input.shape(), input.dtype);
+        let [input, weight, gradient, output, partials] =
+            [input, weight, gradient, output, partials].map(View::matrix);
+        let launch = NormBackward {
+            input: &input.arg,
+            gradient: &gradient.arg,
+            weight: &weight.arg,
+            rms: options.rms(),
+            output: &output.arg,
+            partials: &partials.arg,
+        };
+        NORM.accept(launch.launch(&input.tensor.client));
+        (output.tensor, column_sums::<Self>(partials.tensor, weight.tensor.dtype))
     }
 }
 

@@ -1,5 +1,8 @@
 use super::{HeadNorms, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated};
-use crate::support::{arguments::MaybeFloat, autodiff::untracked};
+use crate::support::{
+    arguments::MaybeFloat,
+    autodiff::{recorded, untracked},
+};
 use burn::backend::{
     Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
     tensor::FloatTensor,
@@ -7,6 +10,14 @@ use burn::backend::{
 
 impl<B: RopeOps, C: CheckpointStrategy> RopeOps for Autodiff<B, C> {
     fn rope(inputs: RopeInputs<Self>) -> Rotated<Self> {
+        let is_alone = matches!(
+            (&inputs.keys, &inputs.norms, &inputs.cache),
+            (MaybeFloat::None, HeadNorms::None, RopeCache::None)
+        );
+        if is_alone && inputs.queries.is_tracked() {
+            let queries = rotate_tracked::<B, C>(inputs);
+            return Rotated { queries, keys: MaybeFloat::None, stores: MaybeKvStores::None };
+        }
         let inner = |name: &str, tensor: FloatTensor<Self>| untracked::<B, C>(ROPE, name, tensor);
         let heads = |heads: MaybeFloat<Self>| {
             MaybeFloat::new(heads.get().map(|heads| inner("heads", heads)))
@@ -30,6 +41,7 @@ impl<B: RopeOps, C: CheckpointStrategy> RopeOps for Autodiff<B, C> {
                 RopeCache::Some(stores, slots) => RopeCache::Some(stores.rebound(), slots),
             },
             interleaved: inputs.interleaved,
+            inverse: inputs.inverse,
             packed_heads: inputs.packed_heads,
         });
         Rotated {
@@ -41,4 +53,19 @@ impl<B: RopeOps, C: CheckpointStrategy> RopeOps for Autodiff<B, C> {
             },
         }
     }
+}
+
+/// A rotation's transpose is the rotation back.
+fn rotate_tracked<B: RopeOps, C: CheckpointStrategy>(
+    inputs: RopeInputs<Autodiff<B, C>>,
+) -> FloatTensor<Autodiff<B, C>> {
+    let RopeInputs { queries, table, positions, interleaved, inverse, packed_heads, .. } = inputs;
+    let ((queries, node), table) = (queries.into_parts(), untracked::<B, C>(ROPE, "table", table));
+    let rotate = move |heads: FloatTensor<B>, inverse: bool| {
+        let plain = RopeInputs::new(heads, table.clone(), positions.clone());
+        B::rope(RopeInputs { interleaved, inverse, packed_heads, ..plain }).queries
+    };
+    recorded::<B, C, 1>([node], rotate(queries, inverse), move |gradient| {
+        [rotate(gradient, !inverse)]
+    })
 }

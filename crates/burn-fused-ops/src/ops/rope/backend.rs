@@ -48,6 +48,8 @@ pub struct RopeInputs<B: Backend> {
     pub cache: RopeCache<B>,
     /// Pairs adjacent columns, and not a head's two halves.
     pub interleaved: bool,
+    /// Rotates back, as a gradient is.
+    pub inverse: bool,
     /// The query heads and the key heads of a packed projection.
     pub packed_heads: Option<[usize; 2]>,
 }
@@ -64,6 +66,7 @@ impl<B: Backend> RopeInputs<B> {
             norms: HeadNorms::None,
             cache: RopeCache::None,
             interleaved: false,
+            inverse: false,
             packed_heads: None,
         }
     }

@@ -2,9 +2,10 @@
 
 use super::{HeadNorms, MaybeKvStores, PackedQkv, ROPE, Rope, RopeCache, RopeInputs, RopeOps};
 use crate::{
-    ops::kv_cache::KvCache,
+    ops::{kv_cache::KvCache, rms_norm::rms_norm},
     support::{
         arguments::{MaybeFloat, to_i32},
+        check::is_tracked,
         device::hardware,
     },
 };
@@ -79,7 +80,6 @@ impl<'a, const D: usize> Call<'a, D> {
             for weight in weights {
                 options.check(ROPE, weight, width / heads, &qkv.device());
                 ROPE.like("a key weight", weight, &weights[0], weight.dims());
-                ROPE.refuse_tracked("norm weights", weight);
             }
         }
         Self {
@@ -105,6 +105,12 @@ impl<'a, const D: usize> Call<'a, D> {
         cache: Option<(&mut KvCache, Tensor<1, Int>)>,
     ) -> (Tensor<D>, Option<Tensor<D>>) {
         self.check(cache.as_ref().map(|(cache, slots)| (&**cache, slots)));
+        if self.shape[0] > 0
+            && self.is_tracked()
+            && (self.keys.is_some() || self.norm_weights().next().is_some())
+        {
+            return self.run_in_steps();
+        }
         let Self { rope, queries, keys, values, packed, positions, shape: [tokens, ..] } = self;
         SHORTEST_TABLE.set(SHORTEST_TABLE.get().min(rope.table.dims()[0]));
         if tokens == 0 {
@@ -128,12 +134,42 @@ impl<'a, const D: usize> Call<'a, D> {
                     RopeCache::Some(cache.stores.lend(), slots.into_dispatch())
                 }),
             interleaved: rope.interleaved,
+            inverse: false,
             packed_heads: packed.map(|packed| [packed.query_heads, packed.kv_heads]),
         });
         if let (Some(cache), MaybeKvStores::Some(stores)) = (cache, rotated.stores) {
             cache.stores.restore(stores);
         }
         (Tensor::from_dispatch(rotated.queries), rotated.keys.get().map(Tensor::from_dispatch))
+    }
+
+    fn norm_weights(&self) -> impl Iterator<Item = &Tensor<1>> {
+        self.packed.iter().flat_map(|packed| &packed.norms).flat_map(|(weights, _)| weights)
+    }
+
+    fn is_tracked(&self) -> bool {
+        let mut heads = [&self.queries].into_iter().chain(&self.keys).chain(&self.values);
+        heads.any(is_tracked) || self.norm_weights().any(is_tracked)
+    }
+
+    /// For autodiff, whose ops have one result each.
+    #[track_caller]
+    fn run_in_steps(self) -> (Tensor<D>, Option<Tensor<D>>) {
+        let Self { rope, queries, keys, packed, positions, shape: [tokens, _, size], .. } = self;
+        let Some(PackedQkv { query_heads, kv_heads, norms: Some((weights, options)) }) =
+            packed.cloned()
+        else {
+            let rotate = |heads: Tensor<D>| rope.forward_queries(heads, positions.clone());
+            return (rotate(queries), keys.map(rotate));
+        };
+        let (dims, counts) = (queries.dims(), vec![query_heads, kv_heads, kv_heads]);
+        let heads = queries.reshape([tokens, query_heads + 2 * kv_heads, size]);
+        let mut parts = heads.split_with_sizes(counts, 1);
+        for (part, weight) in parts.iter_mut().zip(weights) {
+            *part =
+                rope.forward_queries(rms_norm(part.clone(), weight, options), positions.clone());
+        }
+        (Tensor::cat(parts, 1).reshape(dims), None)
     }
 
     #[track_caller]
@@ -151,7 +187,6 @@ impl<'a, const D: usize> Call<'a, D> {
         ROPE.per_token("position", &self.positions, tokens, &device);
         ROPE.refuse_tracked("table", table);
         for heads in [&self.queries].into_iter().chain(&self.keys).chain(&self.values) {
-            ROPE.refuse_tracked("heads", heads);
             ROPE.buffer(heads.shape().num_elements(), heads.dtype(), &device);
         }
         let all_heads = [&self.queries].into_iter().chain(&self.keys).chain(&self.values);
@@ -161,6 +196,7 @@ impl<'a, const D: usize> Call<'a, D> {
             ROPE.accept(hardware.addresses(elements));
         }
         if let Some((cache, slots)) = cache {
+            ROPE.untracked("cached heads", self.is_tracked());
             cache.check_heads(ROPE, self.shape, self.queries.dtype(), &device);
             ROPE.per_token("slot", slots, tokens, &device);
         }

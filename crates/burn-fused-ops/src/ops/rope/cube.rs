@@ -28,6 +28,7 @@ impl RopeOps for CubeBackend {
             values: operands.values,
             table: View::heads(inputs.table).arg,
             interleaved: inputs.interleaved,
+            inverse: inputs.inverse,
             positions: per_row(inputs.positions),
             norms: match inputs.norms {
                 HeadNorms::None => None,

@@ -35,7 +35,7 @@ impl RopeOps for Flex {
             if let Some((weights, options)) = &norms {
                 normalize_head(head, &weights[usize::from(is_key)], *options);
             }
-            rotate(head, angles(token), inputs.interleaved);
+            rotate(head, angles(token), inputs.interleaved, inputs.inverse);
         };
         let rotate_all = |tensor: FlexTensor, is_key: bool| {
             let heads = as_matrix(&tensor.shape())[0] / positions.len();
@@ -84,10 +84,11 @@ fn normalize_head(row: &mut [f32], weight: &[f32], options: NormOptions) {
 }
 
 /// `angles` is the position's row of the table, if it has one.
-fn rotate(head: &mut [f32], angles: Option<&[f32]>, interleaved: bool) {
+fn rotate(head: &mut [f32], angles: Option<&[f32]>, interleaved: bool, inverse: bool) {
     let Some(angles) = angles else { return head.fill(f32::NAN) };
     let (cosines, sines) = angles.split_at(angles.len() / 2);
     for (pair, (cos, sin)) in cosines.iter().zip(sines).enumerate() {
+        let sin = if inverse { -sin } else { *sin };
         let (first, second) =
             if interleaved { (2 * pair, 2 * pair + 1) } else { (pair, pair + sines.len()) };
         (head[first], head[second]) =

@@ -8,6 +8,7 @@ mod call;
 mod cube;
 #[cfg(feature = "flex")]
 mod fallback;
+mod hugging_face;
 mod table;
 mod tune;
 
@@ -37,7 +38,8 @@ pub(crate) const ROPE: Op = Op("rope");
 ///
 /// As in Burn, the table is a constant of the model, and is not in its record.
 ///
-/// Each method panics if a tensor has the wrong shape, dtype or device, or autodiff tracks it.
+/// Each method panics if a tensor has the wrong shape, dtype or device. Those that write a cache have no
+/// gradient, and panic if autodiff tracks one.
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};

@@ -202,7 +202,7 @@ impl RopeConfig {
         plain * (1.0 - share + share / factor)
     }
 
-    fn validate(&self) -> Result<(), Error> {
+    pub(super) fn validate(&self) -> Result<(), Error> {
         let Self { rotary_dim, max_positions, .. } = *self;
         require(
             rotary_dim > 0 && rotary_dim.is_multiple_of(2),

@@ -1,7 +1,7 @@
 use super::{SOFTMAX, SoftmaxOps, SoftmaxOptions};
-use crate::support::autodiff::untracked;
+use crate::support::autodiff::{recorded, untracked};
 use burn::backend::{
-    Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
+    Autodiff, TensorMetadata, autodiff::checkpoint::strategy::CheckpointStrategy,
     tensor::FloatTensor,
 };
 
@@ -11,8 +11,14 @@ impl<B: SoftmaxOps, C: CheckpointStrategy> SoftmaxOps for Autodiff<B, C> {
         temperature: FloatTensor<Self>,
         options: SoftmaxOptions,
     ) -> FloatTensor<Self> {
-        let logits = untracked::<B, C>(SOFTMAX, "logits", logits);
         let temperature = untracked::<B, C>(SOFTMAX, "temperature", temperature);
-        Self::from_inner(B::temperature_softmax(logits, temperature, options))
+        let (dtype, (logits, node)) = (logits.dtype(), logits.into_parts());
+        let output = B::temperature_softmax(logits, temperature.clone(), options);
+        recorded::<B, C, 1>([node], output.clone(), move |gradient| {
+            [B::float_cast(
+                B::temperature_softmax_backward(output, gradient, temperature),
+                dtype.into(),
+            )]
+        })
     }
 }

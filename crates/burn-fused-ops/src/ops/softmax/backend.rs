@@ -1,4 +1,4 @@
-use super::SoftmaxOptions;
+use super::{SoftmaxOptions, composed};
 use burn::backend::{Backend, backend_extension, tensor::FloatTensor};
 
 /// The backend trait of the softmax.
@@ -16,4 +16,14 @@ pub trait SoftmaxOps: Backend {
         temperature: FloatTensor<Self>,
         options: SoftmaxOptions,
     ) -> FloatTensor<Self>;
+
+    /// The gradient of the logits, given that of the `probabilities`, in their dtype.
+    #[fusion(dtype = probabilities, shape = probabilities)]
+    fn temperature_softmax_backward(
+        probabilities: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        temperature: FloatTensor<Self>,
+    ) -> FloatTensor<Self> {
+        composed::backward::<Self>(probabilities, gradient, temperature)
+    }
 }

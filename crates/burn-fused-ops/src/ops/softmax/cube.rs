@@ -1,11 +1,11 @@
 use super::{SOFTMAX, SoftmaxOps, SoftmaxOptions, tune::SoftmaxProblem};
 use crate::support::{
     check::as_matrix,
-    view::{View, per_row},
+    view::{View, packed, per_row},
 };
 use burn::backend::TensorMetadata;
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::softmax::Softmax;
+use fused_ops_kernels::softmax::{Softmax, SoftmaxBackward};
 
 impl SoftmaxOps for CubeBackend {
     fn temperature_softmax(
@@ -25,5 +25,22 @@ impl SoftmaxOps for CubeBackend {
         };
         SOFTMAX.accept(launch.launch(&logits.tensor.client, plan));
         output.unwrap_or(logits).tensor
+    }
+
+    fn temperature_softmax_backward(
+        probabilities: CubeTensor,
+        gradient: CubeTensor,
+        temperature: CubeTensor,
+    ) -> CubeTensor {
+        let output = packed(&probabilities, probabilities.shape(), probabilities.dtype);
+        let [probabilities, gradient, output] = [probabilities, gradient, output].map(View::matrix);
+        let launch = SoftmaxBackward {
+            probabilities: &probabilities.arg,
+            gradient: &gradient.arg,
+            temperatures: &per_row(temperature),
+            output: &output.arg,
+        };
+        SOFTMAX.accept(launch.launch(&output.tensor.client));
+        output.tensor
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "autodiff")]
 mod autodiff;
 mod backend;
+mod composed;
 #[cfg(feature = "kernels")]
 mod cube;
 #[cfg(feature = "flex")]
@@ -53,7 +54,7 @@ impl SoftmaxOptions {
 /// at the lowest id of the largest logit. A row with NaN, or with only -inf, becomes NaN.
 ///
 /// # Panics
-/// If the logits are not f32, f16 or bf16, or autodiff tracks them; or if the temperatures do not
+/// If the logits are not f32, f16 or bf16; or if the temperatures do not
 /// match the rows, or are on another device.
 ///
 /// ```

@@ -10,7 +10,7 @@ use clap::{Parser, ValueEnum};
 use fused_ops_workspace::{
     cli::{exit, print_warnings, progress_bar},
     device::{Backend, Chosen},
-    llama::LayerShape,
+    layer_shape::LayerShape,
 };
 use std::{io::Write, path::PathBuf, process::ExitCode};
 

@@ -63,7 +63,7 @@ def main() -> int:
     verdicts = []
     for penalty in PENALTIES:
         command = [str(arguments.program), "--model", arguments.model]
-        command += ["--device", arguments.device, "--temperature", "0"]
+        command += ["--device", arguments.device, "--temperature", "0", "--dtype", "f32"]
         command += ["--max-tokens", str(MAX_TOKENS), "--repetition-penalty", str(penalty)]
         answers = reference(arguments.model, penalty)
         verdicts.append(agrees(command, PROMPTS[:1], answers[:1]))

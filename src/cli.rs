@@ -5,7 +5,7 @@ use burn_fused_ops::{Request, WarmUpProgress, WarmUpReport};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{collections::BTreeSet, process::ExitCode};
 
-/// The device, and how to sample.
+/// The device, and how to sample. A setting that is left out is the model's, or else has no effect.
 #[derive(Debug, clap::Args)]
 #[command(allow_negative_numbers = true, about = None, long_about = None)]
 pub struct SamplingFlags {
@@ -13,17 +13,17 @@ pub struct SamplingFlags {
     #[arg(long)]
     pub device: Option<Backend>,
     /// Divides the logits; 0 is greedy
-    #[arg(long, default_value_t = 1.0)]
-    pub temperature: f32,
+    #[arg(long)]
+    pub temperature: Option<f32>,
     /// Keep the best K tokens; 0 is off
-    #[arg(long, default_value_t = 0, value_name = "K")]
-    pub top_k: i32,
+    #[arg(long, value_name = "K")]
+    pub top_k: Option<i32>,
     /// Keep the best tokens until they hold this probability; 1 is off
-    #[arg(long, default_value_t = 1.0, value_name = "P")]
-    pub top_p: f32,
+    #[arg(long, value_name = "P")]
+    pub top_p: Option<f32>,
     /// Keep tokens at least this likely, relative to the best; 0 is off
-    #[arg(long, default_value_t = 0.0, value_name = "P")]
-    pub min_p: f32,
+    #[arg(long, value_name = "P")]
+    pub min_p: Option<f32>,
     /// The same seed gives the same tokens [default: a fresh one for each request]
     #[arg(long)]
     pub seed: Option<u64>,
@@ -32,11 +32,18 @@ pub struct SamplingFlags {
 impl SamplingFlags {
     /// The request that the flags describe.
     pub fn request(&self) -> Request {
-        let mut request = Request::default()
-            .with_temperature(self.temperature)
-            .with_top_k(self.top_k)
-            .with_top_p(self.top_p)
-            .with_min_p(self.min_p);
+        self.over(Request::default())
+    }
+
+    /// `request`, with the settings that the flags give. Any of them asks for sampling.
+    pub fn over(&self, mut request: Request) -> Request {
+        let samples =
+            self.top_k.is_some() || self.top_p.or(self.min_p).is_some() || self.seed.is_some();
+        let usual = if samples && request.temperature == 0.0 { 1.0 } else { request.temperature };
+        request.temperature = self.temperature.unwrap_or(usual);
+        request.top_k = self.top_k.unwrap_or(request.top_k);
+        request.top_p = self.top_p.unwrap_or(request.top_p);
+        request.min_p = self.min_p.unwrap_or(request.min_p);
         request.seed = self.seed;
         request
     }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use burn::tensor::Device;
 use burn_fused_ops::check_device;
 use clap::ValueEnum;
+use std::path::Path;
 
 /// A backend, as `--device` names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -19,6 +20,14 @@ pub enum Backend {
     /// An AMD GPU
     Rocm,
 }
+
+/// The backends for cards that this build has.
+pub const BUILT: &[Backend] = &[
+    #[cfg(feature = "cuda")]
+    Backend::Cuda,
+    #[cfg(feature = "rocm")]
+    Backend::Rocm,
+];
 
 /// A device that is present.
 #[derive(Debug, Clone)]
@@ -63,6 +72,27 @@ impl Chosen {
     /// Whether it is a card, and not a CPU or a software adapter.
     pub fn is_gpu(&self) -> bool {
         is_gpu(&self.device)
+    }
+
+    /// For a machine with an NVIDIA or AMD card whose backend is not among those `built`, which
+    /// feature to add. `drivers` is where their drivers have their files, as `/dev` is on Linux.
+    pub fn missing_feature(&self, drivers: &Path, built: &[Backend]) -> Option<String> {
+        let vendor = self
+            .device
+            .identity()
+            .and_then(|identity| identity.physical?.vendor)
+            .map(|vendor| vendor.id());
+        let makers =
+            [("NVIDIA", 0x10DE, "nvidiactl", Backend::Cuda), ("AMD", 0x1002, "kfd", Backend::Rocm)];
+        let lacking = makers.into_iter().find(|&(_, id, file, backend)| {
+            (vendor == Some(id) || drivers.join(file).exists()) && !built.contains(&backend)
+        });
+        let (maker, .., backend) =
+            lacking.filter(|_| !matches!(self.backend, Backend::Cuda | Backend::Rocm))?;
+        Some(format!(
+            "this machine has an {maker} GPU: for its full speed, build with `--features {}`",
+            backend.name()
+        ))
     }
 
     /// The name that the device gives itself.

@@ -3,5 +3,5 @@
 pub mod cli;
 pub mod device;
 pub mod gemm;
-pub mod llama;
+pub mod layer_shape;
 pub mod tensors;

@@ -7,12 +7,10 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use burn::tensor::{DType, Int, Tensor, TensorData};
+use burn_fused_models::PAGE_SIZE;
 use burn_fused_ops::{nn::RopeConfig, *};
 use fused_ops_reference::{Scoring, attend};
-use fused_ops_workspace::{
-    llama::{LayerShape, PAGE_SIZE},
-    tensors::weights_of,
-};
+use fused_ops_workspace::{layer_shape::LayerShape, tensors::weights_of};
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 /// Sequences, their new tokens, and their cached ones.

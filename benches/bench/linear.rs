@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use burn::tensor::{DType, Tensor, TensorData};
 use burn_fused_ops::{LinearOptions, Plan, Workload, linear_with};
 use fused_ops_reference::linear;
-use fused_ops_workspace::{llama::LayerShape, tensors::format_of};
+use fused_ops_workspace::{layer_shape::LayerShape, tensors::format_of};
 
 const TOKENS: [usize; 6] = [1, 4, 16, 64, 256, 4096];
 const HEAD: [usize; 2] = [128_256, 4096];

@@ -15,6 +15,8 @@ mod rope;
 mod sample;
 mod softmax;
 mod timing;
+#[cfg(feature = "autodiff")]
+mod training;
 mod warmup;
 
 use anyhow::Result;
@@ -69,6 +71,8 @@ fn run(flags: Flags) -> Result<()> {
     gemm::run(&mut recorder)?;
     linear::run(&mut recorder)?;
     attention::run(&mut recorder)?;
+    #[cfg(feature = "autodiff")]
+    training::run(&mut recorder)?;
     decode::run(&mut recorder)?;
     warmup::run(&mut recorder)?;
     recorder.finish()

@@ -74,6 +74,12 @@ pub fn wall_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
     (0..3).map(call).collect::<Result<_>>().map(median)
 }
 
+/// For work that cannot be captured, but is long enough to keep the device busy while the host queues more.
+pub fn queued_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
+    let calls = || (0..FEWEST_CALLS).map(|_| op()).collect::<Vec<O>>();
+    Ok(wall_time(device, calls)? / FEWEST_CALLS as f64)
+}
+
 /// For a step that waits for its own result.
 pub fn step_time(steps: usize, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     let timed = |_| {

@@ -7,7 +7,7 @@ use crate::{
 use anyhow::{Result, ensure};
 use burn::tensor::{Device, Tensor, TensorData};
 use burn_fused_ops::{nn::*, *};
-use fused_ops_workspace::{device::Chosen, llama::LayerShape};
+use fused_ops_workspace::{device::Chosen, layer_shape::LayerShape};
 use serde::{Deserialize, Serialize};
 use std::{
     path::Path,

@@ -1,173 +1,154 @@
-//! Answers prompts with a Llama model, as one batch whose step is a graph.
+//! Answers prompts with a model from a folder or the Hugging Face Hub.
 
 mod answers;
-mod chat;
-mod config;
-mod files;
-mod generation;
-mod perplexity;
-mod template;
-mod weights;
+mod flags;
+mod report;
 
-use answers::Answers;
-use anyhow::{Result, bail, ensure};
-use burn::tensor::Device;
-use burn_fused_ops::{
-    Decoder, DecoderConfig, Next, Prompt, SamplerConfig, WarmUpOptions, enable_kernel_cache,
+use answers::{Answers, Style};
+use anyhow::{Context, Result, ensure};
+use burn_fused_models::{
+    Generator, GeneratorOptions, Job, LoadOptions, Message, Model, ModelConfig, ModelFiles,
+    Tokenizer,
 };
-use chat::Chat;
-use clap::{Parser, ValueEnum};
-use config::Config;
-use files::ModelFiles;
+use burn_fused_ops::{Request, enable_kernel_cache};
+use clap::Parser;
+use flags::{Flags, Placement};
 use fused_ops_workspace::{
-    cli::{SamplingFlags, exit, print_warnings, progress_bar},
-    device::{Backend, Chosen},
-    llama::{Llama, PAGE_SIZE},
+    cli::{exit, progress_bar},
+    device::Chosen,
 };
-use generation::Generation;
-use std::{io::Write, path::PathBuf, process::ExitCode};
-use weights::StoredWeights;
-
-/// Streams a Llama model's answer to stdout.
-#[derive(Parser)]
-#[command(name = "generate")]
-struct Flags {
-    /// The user's message. Repeat it for a batch, whose answers are printed in turn, a blank line apart
-    #[arg(long, default_value = "What is the capital of France?", allow_hyphen_values = true)]
-    prompt: Vec<String>,
-    /// A Hugging Face id, downloaded on first use, or a folder
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    model: String,
-    /// Stop after this many tokens
-    #[arg(long, default_value_t = 128)]
-    max_tokens: usize,
-    #[command(flatten)]
-    sampling: SamplingFlags,
-    /// Above 1, discourages the tokens of the prompt and the answer [default: the model's, or 1]
-    #[arg(long)]
-    repetition_penalty: Option<f32>,
-    /// Where tokens are drawn
-    #[arg(long, default_value = "device")]
-    sampler: Placement,
-    /// Run each step op by op, and not as a graph
-    #[arg(long)]
-    eager: bool,
-    /// Quantise the layers' projections to FP8 at load. Those that are FP8 already run so anyway
-    #[arg(long)]
-    fp8: bool,
-    /// Instead of answering, print the model's perplexity on this UTF-8 text
-    #[arg(long, value_name = "FILE")]
-    perplexity: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Placement {
-    Device,
-    Host,
-}
+use std::{
+    io::{IsTerminal, Write},
+    path::Path,
+    process::ExitCode,
+    time::Instant,
+};
 
 fn main() -> ExitCode {
     exit(run(&Flags::parse()))
 }
 
 fn run(flags: &Flags) -> Result<()> {
-    let request = |penalty: Option<f32>| {
-        let request = flags.sampling.request().with_repetition_penalty(penalty.unwrap_or(1.0));
-        request.validate().map(|()| request)
-    };
+    let start = Instant::now();
     // Before anything is downloaded.
-    request(flags.repetition_penalty)?;
+    flags.request(Request::default())?;
     let files = ModelFiles::open(&flags.model)?;
-    let config = Config::read(&files)?;
-    let generation = Generation::read(&files, &config)?;
-    let request = request(flags.repetition_penalty.or(generation.repetition_penalty))?;
-    let chat = Chat::read(&files)?;
+    let own_context = ModelConfig::read(&files)?.context;
+    let tokenizer = Tokenizer::load(&files)?;
+    let prompts = prompts(flags, &tokenizer)?;
+    let longest = prompts.iter().map(Vec::len).fold(0, usize::max);
+    let limit = flags.context.map_or(own_context, |context| own_context.min(context.get()));
+    ensure!(longest < limit, "the prompt has {longest} tokens, and the model's context is {limit}");
 
-    let prompts = match &flags.perplexity {
-        Some(text) => vec![perplexity::tokens(text, &chat)?],
-        None => flags.prompt.iter().map(|prompt| chat.encode(prompt)).collect::<Result<_>>()?,
-    };
-    let (context, vocab) = (config.max_position_embeddings, config.vocab_size);
-    for prompt in &prompts {
-        let len = prompt.len();
-        ensure!(len > 0, "a prompt has no tokens");
-        ensure!(len < context, "the prompt has {len} tokens, and the model's context is {context}");
-        ensure!(
-            prompt.iter().all(|&token| (token as usize) < vocab),
-            "the tokenizer has more than the model's {vocab} tokens"
-        );
+    let mut options = LoadOptions::default().with_fp8(flags.fp8);
+    options.dtype = flags.dtype.map(Into::into);
+    if !flags.chat || flags.context.is_some() {
+        options.context = if flags.chat {
+            limit
+        } else {
+            limit.min(longest.saturating_add(flags.max_tokens.max(1)))
+        };
     }
-    let budgets: Vec<usize> =
-        prompts.iter().map(|prompt| flags.max_tokens.min(context - prompt.len())).collect();
-    let longest = prompts.iter().map(Vec::len).max().unwrap_or(1);
-    let positions = context.min(longest.saturating_add(flags.max_tokens));
-    let checkpoint = weights::open(&files)?;
-
     // Without it, kernels are compiled again at each start.
     enable_kernel_cache(None).ok();
     let chosen = Chosen::open(flags.sampling.device)?;
-    let device = &chosen.device;
-    let weights =
-        StoredWeights { checkpoint, device, fp8: flags.fp8, may_tie: config.tie_word_embeddings };
-    let model = Llama::load(config.shape(positions, weights.is_tied())?, &weights, device)?;
-    weights.require_all_used()?;
-    eprintln!("device: {chosen}");
-    if chosen.backend == Backend::Flex && flags.sampling.device.is_none() {
-        eprintln!(
-            "no GPU was found: for one, build with `--features cuda` (NVIDIA) or `--features rocm` (AMD)"
-        );
-    }
+    let model = Model::load_with(&files, &options, &chosen.device, report::loading_bar()?)?;
+    report::model(&model, &chosen, flags.sampling.device.is_none(), start.elapsed());
     if flags.perplexity.is_some() {
-        let perplexity = perplexity::measure(&model, &prompts[0], device)?;
+        let perplexity = model.perplexity(&prompts[0])?;
         return Ok(writeln!(
             std::io::stdout(),
             "perplexity {perplexity:.3} over {longest} tokens"
         )?);
     }
 
-    let mut decoder = decoder(model, flags, &prompts, positions, device)?;
-    let mut answers = Answers::new(&chat.tokenizer, &budgets);
-    for (row, prompt) in prompts.iter().enumerate().filter(|&(row, _)| budgets[row] > 0) {
-        decoder.submit(row, &Prompt::new(prompt.clone()).with_request(request.clone()))?;
+    let request = flags.request(model.generation.request.clone())?;
+    let mut generator = generator(model, flags, &prompts)?;
+    report::kernels(&generator, start.elapsed());
+    let job = |prompt: Vec<u32>| Job::new(prompt, flags.max_tokens).with_request(request.clone());
+    if flags.chat {
+        return chat(&mut generator, &tokenizer, flags, job);
     }
-    while answers.print()? {
-        for (row, next) in decoder.step()?.into_iter().enumerate() {
-            let token = match next {
-                Next::Idle | Next::Prefilling => continue,
-                Next::Token(token) => token,
-                other => {
-                    bail!(decoder.flag(row).map_or(format!("{other:?}"), |flag| flag.to_string()))
-                }
-            };
-            if !answers.push(row, (!generation.ends_at(token)).then_some(token))? {
-                decoder.stop(row)?;
-            }
-        }
-    }
-    answers.report_speed();
+    let style = if flags.prompts.is_some() { Style::JsonLines } else { Style::Text };
+    Answers::new(&tokenizer, style).print_all(&mut generator, prompts.into_iter().map(job))?;
     Ok(())
 }
 
-/// Warms up the prefills of `prompts` and the step, and captures the step.
-fn decoder(
-    model: Llama,
+/// Those that are known before the model is loaded.
+fn prompts(flags: &Flags, tokenizer: &Tokenizer) -> Result<Vec<Vec<u32>>> {
+    if let Some(path) = &flags.perplexity {
+        let tokens = tokenizer.encode(&read_text(path)?)?;
+        ensure!(tokens.len() > 1, "{} has fewer than two tokens", path.display());
+        return Ok(vec![tokens]);
+    }
+    let is_raw = flags.raw || !tokenizer.has_template();
+    ensure!(
+        !is_raw || !flags.chat && flags.system.is_none(),
+        "the model has no chat template, which --chat and --system need"
+    );
+    let texts: Vec<String> = match &flags.prompts {
+        _ if flags.chat => return Ok(Vec::new()),
+        Some(path) => read_text(path)?
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .map(str::to_owned)
+            .collect(),
+        None => flags.prompt.clone(),
+    };
+    ensure!(!texts.is_empty(), "the file of prompts has none");
+    let encode = |text: &String| {
+        let messages: Vec<_> =
+            flags.system.iter().map(Message::system).chain([Message::user(text)]).collect();
+        let tokens = if is_raw { tokenizer.encode(text)? } else { tokenizer.chat(&messages)? };
+        ensure!(!tokens.is_empty(), "a prompt has no tokens");
+        Ok(tokens)
+    };
+    texts.iter().map(encode).collect()
+}
+
+/// No larger than `prompts` need.
+fn generator(model: Model, flags: &Flags, prompts: &[Vec<u32>]) -> Result<Generator> {
+    let mut options =
+        GeneratorOptions::default().with_rows(prompts.len().clamp(1, flags.batch.get()));
+    (options.eager, options.on_host) = (flags.eager, flags.sampler == Placement::Host);
+    if !flags.chat {
+        let tokens: usize = prompts.iter().map(Vec::len).sum();
+        options.prefill_tokens = options.prefill_tokens.min(tokens.next_power_of_two());
+    }
+    Ok(Generator::with_options(model, &options, progress_bar()?)?)
+}
+
+fn chat(
+    generator: &mut Generator,
+    tokenizer: &Tokenizer,
     flags: &Flags,
-    prompts: &[Vec<u32>],
-    positions: usize,
-    device: &Device,
-) -> Result<Decoder<Llama>> {
-    let (rows, pages) = (prompts.len(), positions.div_ceil(PAGE_SIZE));
-    let sampler =
-        SamplerConfig::new(model.shape.vocab, rows).with_on_host(flags.sampler == Placement::Host);
-    let config = DecoderConfig::new(sampler, [pages, PAGE_SIZE]).with_eager(flags.eager);
-    let (caches, options) = (model.caches(rows * pages)?, WarmUpOptions::default());
-    let mut decoder =
-        Decoder::with_warm_up(model, caches, config, &options, device, progress_bar()?)?;
-    let prefills =
-        decoder.warm_up_prompts(prompts.iter().map(Vec::len).sum(), &options, progress_bar()?)?;
-    let report = decoder.warm_up_report();
-    print_warnings(&[&prefills, report]);
-    let form = if decoder.is_graph() { "one graph" } else { "op by op" };
-    eprintln!("step: {form}, with {} tuned shapes", report.entries.len());
-    Ok(decoder)
+    job: impl Fn(Vec<u32>) -> Job,
+) -> Result<()> {
+    let mut messages: Vec<_> = flags.system.iter().map(Message::system).collect();
+    let invite = || {
+        if std::io::stdin().is_terminal() {
+            eprint!("> ");
+        }
+    };
+    invite();
+    for line in std::io::stdin().lines() {
+        let line = line.context("cannot read stdin")?;
+        let message = line.trim_start_matches('\u{feff}');
+        if !message.trim().is_empty() {
+            messages.push(Message::user(message));
+            let turn = job(tokenizer.chat(&messages)?);
+            let answers = Answers::new(tokenizer, Style::Text).print_all(generator, [turn])?;
+            messages.extend(answers.into_iter().map(Message::assistant));
+        }
+        invite();
+    }
+    Ok(())
+}
+
+/// Without any byte-order mark, and with Unix line endings.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{} is not UTF-8 text", path.display());
+    Ok(text.replace("\r\n", "\n"))
 }

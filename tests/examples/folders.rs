@@ -232,7 +232,7 @@ fn a_stored_head_is_used_even_if_the_config_ties_it() {
 fn what_we_lack_is_named() {
     for (keys, cause) in [
         (json!({"hidden_act": "relu"}), "hidden_act is \"relu\""),
-        (json!({"attention_bias": true}), "attention_bias is on"),
+        (json!({"attention_bias": true}), "q_proj.bias"),
         (json!({"sliding_window": 2}), "sliding_window"),
         (
             json!({"rope_scaling": {"type": "linear", "factor": 2, "partial_rotary_factor": 0.5}}),
@@ -251,6 +251,76 @@ fn what_we_lack_is_named() {
     };
     storing("q_proj.bias").fails_with("q_proj.bias");
     storing("rotary_emb.inv_freq").answers("a", "b");
+}
+
+#[test]
+fn the_model_says_how_it_is_sampled_unless_a_flag_does() {
+    let answers = |keys: Value, flags: &[&str]| {
+        let folder = Folder::new().with("generation_config.json", keys);
+        let flags = [&["--max-tokens", "12", "--prompt", "a"], flags].concat();
+        stdout(folder.run(&flags)) == format!("b{}\n", " end".repeat(11))
+    };
+    let hot = || json!({"do_sample": true, "temperature": 99});
+    assert!(
+        answers(json!({}), &[])
+            && answers(hot(), &["--top-k", "1"])
+            && answers(hot(), &["--temperature", "0"])
+    );
+    assert!(
+        !answers(hot(), &["--seed", "1"])
+            && !answers(json!({}), &["--temperature", "99", "--seed", "1"])
+    );
+}
+
+#[test]
+fn a_system_prompt_and_earlier_turns_reach_the_template() {
+    // The model answers the last word, which here is the message before the user's.
+    let folder = Folder::new().with_template("{{ messages[-2].content }}");
+    assert_eq!(stdout(folder.run(&["--system", "c", "--prompt", "a"])), "d\n");
+
+    let model = folder.0.path().to_str().unwrap();
+    let mut chat =
+        command("generate", &["--model", model, "--device", "flex", "--chat", "--system", "e"]);
+    fs::write(folder.0.path().join("turns"), "\u{feff}a\r\n\r\na\r\na").unwrap();
+    chat.args(["--max-tokens", "1"]).stdin(fs::File::open(folder.0.path().join("turns")).unwrap());
+    assert_eq!(stdout(chat.output().unwrap()), "f\nhalt\nd\n");
+}
+
+#[test]
+fn a_prompt_is_raw_if_asked_or_with_no_template() {
+    assert_eq!(stdout(Folder::new().with_template("c").run(&["--raw", "--prompt", "a"])), "b\n");
+    let base = || Folder::new().with("tokenizer_config.json", json!({"chat_template": null}));
+    base().answers("a", "b");
+    assert_refused(base().run(&["--system", "a"]), "no chat template");
+}
+
+#[test]
+fn a_file_of_prompts_is_answered_in_order() {
+    let folder = Folder::new()
+        .with_text("prompts", "\u{feff}e\r\na\r\n\r\nb\r\nc\r\n")
+        .with_text("empty", "\n");
+    let run = |file: &str| {
+        let path = folder.0.path().join(file);
+        folder.run(&["--prompts", path.to_str().unwrap(), "--batch", "2", "--max-tokens", "3"])
+    };
+    let lines: Vec<Value> =
+        stdout(run("prompts")).lines().map(|line| line.parse().unwrap()).collect();
+    let want = [("f halt d", "length"), ("b", "end"), ("", "end"), ("d", "end")];
+    assert_eq!(lines, want.map(|(answer, finish)| json!({"answer": answer, "finish": finish})));
+    assert_refused(run("empty"), "has none");
+    assert_refused(run("absent"), "cannot read");
+}
+
+#[test]
+fn a_card_that_the_build_lacks_is_named() {
+    use fused_ops_workspace::device::{Backend, Chosen};
+    let (flex, drivers) = (Chosen::open(Some(Backend::Flex)).unwrap(), TempDir::new().unwrap());
+    assert_eq!(flex.missing_feature(drivers.path(), &[]), None);
+    fs::write(drivers.path().join("kfd"), "").unwrap();
+    assert!(
+        flex.missing_feature(drivers.path(), &[Backend::Cuda]).unwrap().contains("--features rocm")
+    );
+    assert_eq!(flex.missing_feature(drivers.path(), &[Backend::Rocm]), None);
 }
 
 #[test]

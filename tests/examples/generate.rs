@@ -53,8 +53,8 @@ fn generate_runs_a_folder_and_names_what_is_wrong() {
             "\"vocab_size\": 4",
             "`model.embed_tokens.weight` has the shape [3, 2]",
         ),
-        ("\"vocab_size\": 3", "\"vocab_size\": \"3\"", "vocab_size: expected number"),
-        ("\"num_attention_heads\": 1", "\"num_attention_heads\": 0", "0 attention heads"),
+        ("\"vocab_size\": 3", "\"vocab_size\": \"3\"", "vocab_size: invalid type"),
+        ("\"num_attention_heads\": 1", "\"num_attention_heads\": 0", "num_attention_heads is 0"),
         ("}", "", "config.json is malformed"),
     ] {
         std::fs::write(&config, good.replace(from, to)).unwrap();

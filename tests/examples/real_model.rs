@@ -21,7 +21,7 @@ fn generate_matches_transformers() {
     let alone = cases.chunks(1).map(|case| ("flex", case));
     for (device, batch) in alone.chain([("flex", &cases[..]), ("wgpu", cases)]) {
         let column = |name| batch.iter().map(move |case| case[name].as_str().unwrap());
-        let mut flags = vec!["--device", device, "--temperature", "0", "--max-tokens", "16"];
+        let mut flags = vec!["--device", device, "--dtype", "f32", "--max-tokens", "16"];
         flags.extend(column("prompt").flat_map(|prompt| ["--prompt", prompt]));
         let want = column("text").collect::<Vec<_>>().join("\n\n") + "\n";
         assert_eq!(generate(&flags), want, "on {device}");

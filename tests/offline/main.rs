@@ -4,9 +4,10 @@
 //! Given a folder, it instead warms up a few ops with the kernel cache there.
 
 use anyhow::{Result, bail, ensure};
+use burn::backend::Dispatch;
 use burn::tensor::{DType, Device, Tensor};
 use burn_fused_ops::{nn::RopeConfig, *};
-use fused_ops_workspace::{cli::exit, device::Chosen, llama::LayerShape};
+use fused_ops_workspace::{cli::exit, device::Chosen, layer_shape::LayerShape};
 use std::{path::Path, process::ExitCode};
 
 const VOCAB: usize = 128_256;
@@ -86,11 +87,35 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
 
     // What warm-up would multiply by every plan, or does not know of.
     let logits = Tensor::<2>::empty([1, VOCAB], (device, dtype));
+    load_and_train(logits.clone())?;
     let grammar = Tensor::empty([1, VOCAB / 32], (device, DType::I32));
     let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
     let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;
     sampler.set_request(0, &Request::default())?;
     sampler.probabilities(batch.clone()).values.try_into_vec_as::<f32>()?;
     sampler.sample(batch).tokens.try_into_vec_as::<i32>()?;
+    Ok(())
+}
+
+/// The kernels that only a load or a backward pass launches.
+fn load_and_train(row: Tensor<2>) -> Result<()> {
+    nn::Fp8Linear::from_weight(row.clone(), None)?;
+    let primitive = || row.clone().into_dispatch();
+    let vector =
+        |len: usize| Tensor::<1>::empty([len], (&row.device(), DType::F32)).into_dispatch();
+    let half = row.clone().narrow(1, 0, VOCAB / 2).into_dispatch();
+    for gradient in [
+        Dispatch::rms_norm_backward(
+            primitive(),
+            vector(VOCAB),
+            primitive(),
+            NormOptions::new(1e-6),
+        )
+        .0,
+        Dispatch::activate_backward(primitive(), half, Activation::GeluTanhAndMul),
+        Dispatch::temperature_softmax_backward(primitive(), primitive(), vector(1)),
+    ] {
+        Tensor::<2>::from_dispatch(gradient).try_into_vec_as::<f32>()?;
+    }
     Ok(())
 }

@@ -111,7 +111,6 @@ fn an_owned_input_is_written_in_place(device: &Device) {
 
 fn a_tracked_tensor_is_refused(device: &Device) {
     let tracked = || f32s(&[[1.0, 2.0, 3.0]], &device.clone().autodiff()).require_grad() * 2.0;
-    assert_panics("softmax: has no gradient", || fused_softmax(tracked()));
     assert_panics("top_k_top_p: has no gradient", || top_two(tracked()));
     assert_panics("Sampler: has no gradient", || seeded_tokens(tracked()));
     assert_eq!(read(top_two(tracked().without_autodiff())), [[-INF, 4.0, 6.0]]);

@@ -10,6 +10,7 @@ mod fp8;
 mod layers;
 mod linear;
 mod mask;
+mod models;
 mod properties;
 mod real_logits;
 mod sampler;
@@ -37,6 +38,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     linear::register(&mut suite);
     attention::register(&mut suite);
     decoder::register(&mut suite);
+    models::register(&mut suite);
     failures::register(&mut suite);
     properties::register(&mut suite);
     threads::register(&mut suite);

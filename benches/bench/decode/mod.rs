@@ -10,20 +10,34 @@ use crate::{
     timing::step_time,
 };
 use anyhow::{Result, ensure};
-use burn::tensor::{DType, Tensor};
-use burn_fused_ops::{nn::RopeConfig, *};
-use fused_ops_workspace::llama::*;
+use burn::tensor::{DType, Device, Tensor};
+use burn_fused_models::*;
+use burn_fused_ops::*;
+use fused_ops_workspace::layer_shape::LayerShape;
 
 const MOST_ROWS: usize = 64;
 const BATCHES: [usize; 3] = [1, 16, MOST_ROWS];
+const VOCAB: usize = 128_256;
+const LAYERS: usize = 32;
 const CONTEXT: usize = 1024;
 const STEPS: usize = 31;
 /// With room for the steps that are timed.
 const PAGES: usize = CONTEXT / PAGE_SIZE + 4;
 
-fn shape() -> LlamaShape {
-    let (layer, rope) = (LayerShape::like_llama3(4096), RopeConfig::new(128, prompt::LONGEST));
-    LlamaShape { vocab: 128_256, layers: 32, layer, epsilon: 1e-5, is_tied: false, rope }
+fn layer_shape() -> LayerShape {
+    LayerShape::like_llama3(4096)
+}
+
+fn model(fp8: bool, device: &Device) -> Result<Model> {
+    let LayerShape { hidden, inner, heads, kv_heads, .. } = layer_shape();
+    let config = ModelConfig::parse(&serde_json::json!({
+        "model_type": "llama", "vocab_size": VOCAB, "hidden_size": hidden, "intermediate_size": inner,
+        "num_hidden_layers": LAYERS, "num_attention_heads": heads, "num_key_value_heads": kv_heads,
+        "max_position_embeddings": prompt::LONGEST, "rms_norm_eps": 1e-5,
+    }))?;
+    let options =
+        LoadOptions::default().with_dtype(DTYPE).with_fp8(fp8).with_context(prompt::LONGEST);
+    Ok(Model::init(config, &options, device)?)
 }
 
 pub fn run(recorder: &mut Recorder) -> Result<()> {
@@ -42,7 +56,7 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
         if cases.is_empty() && lone.is_none() && prompts.is_empty() {
             continue;
         }
-        let model = Llama::load(shape(), &RandomWeights::new(DTYPE, fp8, device), device)?;
+        let model = model(fp8, device)?;
         for (kind, batch, name) in cases {
             let case = match kind {
                 "stock" => Case::new(name, stock::time(&model, batch)?, traffic(&model, batch)),
@@ -64,29 +78,29 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
 }
 
 /// The weights but the embedding, and the cached keys and values.
-fn traffic(model: &Llama, batch: usize) -> usize {
-    let LlamaShape { vocab, layers, layer, .. } = model.shape;
+fn traffic(model: &Model, batch: usize) -> usize {
+    let layer = layer_shape();
     let weights: usize = layer.projections().iter().map(|[outputs, inputs]| outputs * inputs).sum();
     let cached = 2 * batch * CONTEXT * layer.kv_heads * layer.head_size * DTYPE.size();
-    layers * (weights * if model.is_fp8() { 1 } else { DTYPE.size() } + cached)
-        + vocab * layer.hidden * DTYPE.size()
+    LAYERS * (weights * if model.is_fp8() { 1 } else { DTYPE.size() } + cached)
+        + VOCAB * layer.hidden * DTYPE.size()
 }
 
 fn request(seed: usize) -> Request {
     Request::default().with_temperature(0.8).with_top_k(50).with_top_p(0.95).with_seed(seed as u64)
 }
 
-fn warmed_config(recorder: &mut Recorder, model: &Llama, rows: usize) -> Result<DecoderConfig> {
-    let sampler = SamplerConfig::new(model.shape.vocab, rows);
+fn warmed_config(recorder: &mut Recorder, model: &Model, rows: usize) -> Result<DecoderConfig> {
+    let sampler = SamplerConfig::new(VOCAB, rows);
     let workload = Workload::new(DTYPE, rows, rows).with_slot_maps(true).with_sampler(sampler);
-    let workload = workload.with_linear([model.shape.vocab, model.shape.layer.hidden]);
-    recorder.warm_up_all(&model.shape.layer.describe(workload, model.is_fp8()))?;
+    let workload = workload.with_linear([VOCAB, layer_shape().hidden]);
+    recorder.warm_up_all(&layer_shape().describe(workload, model.is_fp8()))?;
     Ok(DecoderConfig::new(sampler, [PAGES, PAGE_SIZE]))
 }
 
-fn filled_caches(model: &Llama, rows: usize) -> Result<Vec<KvCache>> {
-    let (device, layer) = (&model.embedding.device(), model.shape.layer);
-    let (mut caches, slots) = (model.caches(rows * PAGES)?, rows * PAGES * PAGE_SIZE);
+fn filled_caches(model: &Model, rows: usize) -> Result<Vec<KvCache>> {
+    let (device, layer) = (&model.embedding.val().device(), layer_shape());
+    let (mut caches, slots) = (model.caches([rows * PAGES; 2])?, rows * PAGES * PAGE_SIZE);
     let heads = random([slots, layer.kv_heads, layer.head_size], device);
     for cache in &mut caches {
         let slots = Tensor::arange(0..slots as i64, (device, DType::I32));
@@ -97,12 +111,12 @@ fn filled_caches(model: &Llama, rows: usize) -> Result<Vec<KvCache>> {
 
 /// With the decoder's last `live` rows in use.
 fn time_steps(
-    model: &Llama,
+    model: &Model,
     config: DecoderConfig,
     caches: Vec<KvCache>,
     live: usize,
 ) -> Result<f64> {
-    let mut decoder = Decoder::new(model.clone(), caches, config, &model.embedding.device())?;
+    let mut decoder = Decoder::new(model.clone(), caches, config, &model.embedding.val().device())?;
     ensure!(decoder.is_graph() != config.eager, "this device did not capture a graph");
     let rows = config.sampler.slots - live..config.sampler.slots;
     for row in rows.clone() {
@@ -120,14 +134,14 @@ fn time_steps(
     })
 }
 
-fn time_ours(recorder: &mut Recorder, name: String, model: &Llama, batch: usize) -> Result<Case> {
+fn time_ours(recorder: &mut Recorder, name: String, model: &Model, batch: usize) -> Result<Case> {
     let config = warmed_config(recorder, model, batch)?;
     let mut caches = filled_caches(model, batch)?;
     let parts = parts::times(model, &mut caches, batch)?;
     let mut case =
         Case::new(name, time_steps(model, config, caches, batch)?, traffic(model, batch));
     let eager = config.with_eager(true).with_fewest_rows(batch);
-    case.beside("eager", time_steps(model, eager, model.caches(batch * PAGES)?, batch)?);
+    case.beside("eager", time_steps(model, eager, model.caches([batch * PAGES; 2])?, batch)?);
     parts.into_iter().for_each(|(op, micros)| case.part(op, micros));
     Ok(case)
 }

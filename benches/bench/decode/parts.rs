@@ -1,24 +1,24 @@
 //! Our step by op. Each is timed alone, over every layer's own weights and cache.
 
-use super::{CONTEXT, PAGES, request};
+use super::{CONTEXT, PAGES, VOCAB, layer_shape, request};
 use crate::{inputs::random, timing::graph_time};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use burn::tensor::{DType, Int, Tensor};
+use burn_fused_models::*;
 use burn_fused_ops::*;
-use fused_ops_workspace::llama::*;
 
-type Pick = fn(&Layer) -> &Linear;
+type Pick = fn(&Block) -> &Projection;
 
 /// The microseconds that each op takes of a step.
 pub fn times(
-    model: &Llama,
+    model: &Model,
     caches: &mut [KvCache],
     batch: usize,
 ) -> Result<Vec<(&'static str, f64)>> {
-    let (device, LlamaShape { vocab, layer: shape, .. }) = (&model.embedding.device(), model.shape);
-    let (layers, count) = (&model.layers[..], model.layers.len() as f64);
+    let (device, shape) = (&model.embedding.val().device(), layer_shape());
+    let (layers, count) = (&model.blocks[..], model.blocks.len() as f64);
     let [hidden, gate_up, logits] =
-        [shape.hidden, 2 * shape.inner, vocab].map(|width| random([batch, width], device));
+        [shape.hidden, 2 * shape.inner, VOCAB].map(|width| random([batch, width], device));
     let mut times = Vec::new();
 
     let projections: [(&str, Pick); 4] = [
@@ -30,8 +30,8 @@ pub fn times(
     for ((name, pick), [_, inputs]) in projections.into_iter().zip(shape.projections()) {
         let input = random([batch, inputs], device);
         let quantized = quantize_fp8(input.clone());
-        let op = |layer: &Layer| match pick(layer) {
-            Linear::Fp8(layer) => layer.forward(quantized.clone()),
+        let op = |layer: &Block| match pick(layer) {
+            Projection::Fp8(layer) => layer.forward(quantized.clone()),
             float => float.forward(input.clone()),
         };
         times.push((name, count * graph_time(device, layers, op)?));
@@ -79,8 +79,9 @@ pub fn times(
     };
     times.push(("attention", count * graph_time(device, calls, attend)?));
 
-    times.push(("head", graph_time(device, &[()], |()| model.head.forward(hidden.clone()))?));
-    let mut sampler = Sampler::new(SamplerConfig::new(vocab, batch), device)?;
+    let head = model.head.as_ref().context("the head is tied")?;
+    times.push(("head", graph_time(device, &[()], |()| head.forward(hidden.clone()))?));
+    let mut sampler = Sampler::new(SamplerConfig::new(VOCAB, batch), device)?;
     (0..batch).try_for_each(|slot| sampler.set_request(slot, &request(slot)))?;
     times.push(("sampler", graph_time(device, &[()], |()| sampler.sample(logits.clone()))?));
     Ok(times)

@@ -1,14 +1,14 @@
 //! From a prompt's ids to its first token, on the host's clock.
 
-use super::{request, traffic};
+use super::{VOCAB, layer_shape, request, traffic};
 use crate::{
     inputs::DTYPE,
     recorder::{Case, Recorder},
     timing::step_time,
 };
 use anyhow::{Context, Result, ensure};
+use burn_fused_models::*;
 use burn_fused_ops::*;
-use fused_ops_workspace::llama::*;
 
 pub const LONGEST: usize = 131_072;
 const CHUNK: usize = 4096;
@@ -21,14 +21,13 @@ pub fn wanted(recorder: &Recorder, fp8: bool) -> Vec<(String, usize)> {
     cases.filter(|(name, _)| recorder.wants_in(name, DTYPE)).collect()
 }
 
-pub fn time(recorder: &mut Recorder, name: String, model: &Llama, tokens: usize) -> Result<Case> {
-    let (device, vocab, pages) =
-        (&recorder.device.clone(), model.shape.vocab, tokens.div_ceil(PAGE_SIZE));
+pub fn time(recorder: &mut Recorder, name: String, model: &Model, tokens: usize) -> Result<Case> {
+    let (device, vocab, pages) = (&recorder.device.clone(), VOCAB, tokens.div_ceil(PAGE_SIZE));
     let workload = Workload::new(DTYPE, CHUNK, 1).with_slot_maps(true);
-    recorder.warm_up_all(&model.shape.layer.describe(workload, model.is_fp8()))?;
+    recorder.warm_up_all(&layer_shape().describe(workload, model.is_fp8()))?;
     let config = DecoderConfig::new(SamplerConfig::new(vocab, 1), [pages, PAGE_SIZE])
         .with_prefill_tokens(CHUNK);
-    let mut decoder = Decoder::new(model.clone(), model.caches(pages)?, config, device)?;
+    let mut decoder = Decoder::new(model.clone(), model.caches([pages; 2])?, config, device)?;
     decoder.warm_up_prompts(tokens, &WarmUpOptions::default(), |_| {})?;
 
     let ids = (0..tokens).map(|position| (position * 7919 % vocab) as u32).collect();

@@ -86,7 +86,7 @@ fn serve(
     device: Device,
     sampler_config: SamplerConfig,
     [max_pages, page_size, row, longest_prompt]: [usize; 4],
-    model: fused_ops_workspace::llama::Llama,
+    model: burn_fused_models::Model,
     caches: Vec<KvCache>,
     tokens: Vec<u32>,
     request: Request,

@@ -23,6 +23,43 @@ impl Activation {
         gates.iter().zip(ups).map(|(&gate, &up)| self.times(gate.into(), up.into())).collect()
     }
 
+    /// The gradient of that row, given that of its activation.
+    pub fn gradient(self, row: &[f32], gradient: &[f32]) -> Vec<Expected> {
+        let (gates, ups) = row.split_at(gradient.len());
+        let of_gate = |column: usize| {
+            let factor = f64::from(gradient[column]) * ups.get(column).map_or(1.0, |&up| up.into());
+            let Expected { value, slack } = self.slope(gates[column].into());
+            Expected { value: value * factor, slack: slack * factor.abs() }
+        };
+        let of_up = |column: usize| self.times(gates[column].into(), gradient[column].into());
+        (0..gates.len()).map(of_gate).chain((0..ups.len()).map(of_up)).collect()
+    }
+
+    /// Its two terms may cancel, and each errs as the activation does.
+    fn slope(self, x: f64) -> Expected {
+        let (z, growth) = match self {
+            Self::Silu => (x, x),
+            Self::Gelu => {
+                let density = (-x * x / 2.0).exp() / (2.0 * PI).sqrt();
+                return Expected {
+                    value: libm::erfc(-x / SQRT_2) / 2.0 + x * density,
+                    slack: 8.0 * EPSILON,
+                };
+            }
+            Self::GeluTanh => [1.0, 3.0]
+                .map(|times| 2.0 * (2.0 / PI).sqrt() * (x + times * 0.044715 * x.powi(3)))
+                .into(),
+            Self::GeluQuick => (1.702 * x, 1.702 * x),
+        };
+        let [share, rest] = [-z, z].map(|exponent| 1.0 / (1.0 + exponent.exp()));
+        let bell = growth * share * rest;
+        let slack = share * (12.0 + 3.0 * (-z).max(0.0)) + bell.abs() * (20.0 + 3.0 * z.abs());
+        Expected {
+            value: share + bell,
+            slack: slack * EPSILON + (1.0 + growth.abs()) * f64::from(f32::MIN_POSITIVE),
+        }
+    }
+
     fn times(self, x: f64, up: f64) -> Expected {
         let scale = x * up;
         // Roundings in an exponent become a relative error in proportion to it. Past f32's range

@@ -22,6 +22,6 @@ pub use bounds::Expected;
 pub use layer_norm::layer_norm;
 pub use linear::linear;
 pub use quantize::quantization_fault;
-pub use rms_norm::rms_norm;
+pub use rms_norm::{rms_norm, rms_norm_gradients};
 pub use rope::rotate;
-pub use softmax::softmax;
+pub use softmax::{softmax, softmax_gradient};

@@ -5,8 +5,8 @@ pub mod toy;
 
 use crate::support::*;
 use burn::tensor::{DType, Device};
-use burn_fused_ops::{nn::RopeConfig, *};
-use fused_ops_workspace::llama::*;
+use burn_fused_models::{LoadOptions, Model, ModelConfig, PAGE_SIZE};
+use burn_fused_ops::*;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Matmul;
@@ -28,12 +28,13 @@ const VOCAB: usize = 320;
 const ROWS: usize = 3;
 const PAGES: usize = 16;
 
-pub fn model(dtype: DType, fp8: bool, device: &Device) -> Llama {
-    let layer = LayerShape { hidden: 64, inner: 96, heads: 4, kv_heads: 2, head_size: 16 };
-    let rope = RopeConfig::new(16, PAGES * PAGE_SIZE);
-    let shape = LlamaShape { vocab: VOCAB, layers: 2, layer, epsilon: 1e-5, is_tied: false, rope };
+pub fn model(dtype: DType, fp8: bool, device: &Device) -> Model {
+    let json = serde_json::json!({"model_type": "llama", "vocab_size": VOCAB, "hidden_size": 64,
+        "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "max_position_embeddings": PAGES * PAGE_SIZE});
     device.seed(1);
-    Llama::load(shape, &RandomWeights::new(dtype, fp8, device), device).unwrap()
+    let options = LoadOptions::default().with_dtype(dtype).with_fp8(fp8);
+    Model::init(ModelConfig::parse(&json).unwrap(), &options, device).unwrap()
 }
 
 pub fn config() -> DecoderConfig {
@@ -41,9 +42,9 @@ pub fn config() -> DecoderConfig {
     DecoderConfig::new(sampler, [PAGES, PAGE_SIZE]).with_grammars(true)
 }
 
-pub fn decoder(model: &Llama, config: DecoderConfig) -> Decoder<Llama> {
-    let caches = model.caches(ROWS * PAGES).unwrap();
-    Decoder::new(model.clone(), caches, config, &model.embedding.device()).unwrap()
+pub fn decoder(model: &Model, config: DecoderConfig) -> Decoder<Model> {
+    let caches = model.caches([ROWS * PAGES; 2]).unwrap();
+    Decoder::new(model.clone(), caches, config, &model.embedding.val().device()).unwrap()
 }
 
 /// The rows' pages are interleaved, and run backwards.
@@ -51,7 +52,7 @@ fn pages(row: usize) -> Vec<u32> {
     (0..PAGES).rev().map(|page| (page * ROWS + row) as u32).collect()
 }
 
-pub fn start(decoder: &mut Decoder<Llama>, row: usize, prompt: &[u32], request: Request) {
+pub fn start(decoder: &mut Decoder<Model>, row: usize, prompt: &[u32], request: Request) {
     let prompt = Prompt::new(prompt.to_vec()).with_pages(pages(row));
     decoder.submit(row, &prompt.with_request(request)).unwrap();
 }
@@ -70,7 +71,7 @@ pub fn tokens(decoder: &mut Decoder<impl DecodeModel>, row: usize, steps: usize)
     (0..steps).map(step).collect()
 }
 
-fn assert_replay_is_eager(model: &Llama, device: &Device) {
+fn assert_replay_is_eager(model: &Model, device: &Device) {
     let steps = if is_gpu(device) { 200 } else { 40 };
     let [replayed, eager] = [false, true].map(|eager| {
         let mut decoder = decoder(model, config().with_eager(eager));
@@ -119,7 +120,7 @@ fn steps_agree_with_prefill(device: &Device) {
         text.extend(tokens(&mut decoder, 1, 1));
         logprobs.push(decoder.logprobs().unwrap().token);
     }
-    let logits = read(model.score(&mut model.caches(2).unwrap(), &[0, 1], 0, &text).unwrap());
+    let logits = read(model.score(&text).unwrap().next().unwrap());
     for ((row, &token), got) in logits[2..].iter().zip(&text[3..]).zip(logprobs) {
         let want = row[token as usize] - row.iter().map(|logit| logit.exp()).sum::<f32>().ln();
         // Burn may multiply f32 as tf32, which keeps 10 bits.
@@ -185,8 +186,9 @@ fn bad_input_is_named_and_changes_nothing(device: &Device) {
     start(&mut decoder, 0, &[5], lively(1));
 
     let sequence = |token, position, pages: &[u32]| Sequence::new(token, position, pages.to_vec());
-    let made =
-        |config| Decoder::new(model.clone(), model.caches(1).unwrap(), config, device).map(drop);
+    let made = |config| {
+        Decoder::new(model.clone(), model.caches([1; 2]).unwrap(), config, device).map(drop)
+    };
     for (outcome, cause) in [
         (decoder.start(3, &sequence(0, 0, &[0])), "invalid row"),
         (decoder.start(0, &sequence(320, 0, &[0])), "invalid token"),

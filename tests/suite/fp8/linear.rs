@@ -12,6 +12,7 @@ use fused_ops_workspace::gemm::input;
 pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Nothing;
         a_quantised_linear_has_each_weight_to_half_a_step,
+        a_device_quantises_as_the_host_does,
         joined_projections_equal_separate_ones,
         a_layer_saves_and_loads_whole,
         a_record_of_another_layer_is_refused,
@@ -64,6 +65,19 @@ fn a_quantised_linear_has_each_weight_to_half_a_step(device: &Device) {
         read(Fp8Linear::quantize(&linear).unwrap().forward(identity(1, device))),
         [[453.0, 218.0]]
     );
+}
+
+/// The largest value of each block is a power of two times 448, so its scale is exact on any device.
+fn a_device_quantises_as_the_host_does(device: &Device) {
+    let mut rows = read(crate::layers::noise([150, 200], DType::F32, 1, device));
+    (rows[3][5], rows[3][199], rows[149][0], rows[130][140]) = (14.0, -28.0, 56.0, 448.0);
+    rows[7][7] = -INF;
+    let (weight, bias) = (f32s(&rows, device), rows[0][..150].to_vec());
+    let host = Fp8Weights::quantize(&weight.to_data()).unwrap().with_bias(bias.clone()).unwrap();
+    let own = Fp8Linear::from_weight(weight, Some(f32s(&[bias], device).reshape([150]))).unwrap();
+    let [got, want] = [own, Fp8Linear::new(&[host], device).unwrap()]
+        .map(|layer| read(layer.forward(identity(200, device))));
+    assert_eq!(got, want);
 }
 
 fn joined_projections_equal_separate_ones(device: &Device) {

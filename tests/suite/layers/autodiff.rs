@@ -2,14 +2,15 @@
 
 use super::*;
 use burn_fused_ops::{
-    KvCache, KvCacheConfig, NormOptions, add_rms_norm, concat_mla_k, nn::RopeConfig, rms_norm,
+    KvCache, KvCacheConfig, NormOptions, PackedQkv, Temperature, add_rms_norm, concat_mla_k,
+    nn::RopeConfig, rms_norm, softmax,
 };
 use fused_ops_reference as reference;
 
 const WIDTH: usize = 6;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing; norms_have_right_gradients, activations_have_right_gradients, a_join_has_right_gradients, ops_on_state_refuse_a_tracked_tensor);
+    tests!(suite, Needs::Nothing; norms_have_right_gradients, activations_have_right_gradients, a_join_has_right_gradients, softmax_has_right_gradients, rope_has_right_gradients, ops_on_state_refuse_a_tracked_tensor);
 }
 
 /// Tracks each input in turn, under a loss that weighs every output differently.
@@ -88,6 +89,60 @@ fn activations_have_right_gradients(device: &Device) {
     }
 }
 
+fn softmax_has_right_gradients(device: &Device) {
+    let op = |[logits]: [Tensor<1>; 1]| {
+        softmax(logits.clone(), &Temperature::new(&[0.7], &logits.device()).unwrap())
+    };
+    check(device, op, |[logits]| {
+        let expected = |value| Expected {
+            value,
+            slack: reference::bounds::probability(value, format_of(DType::F32)),
+        };
+        reference::softmax(logits, 0.7).unwrap().into_iter().map(expected).collect()
+    });
+}
+
+fn rope_has_right_gradients(device: &Device) {
+    let exactly = |head: &[f32]| head.iter().copied().map(Expected::exactly).collect::<Vec<_>>();
+    for interleaved in [false, true] {
+        let rope = RopeConfig::new(4, 3)
+            .with_theta(3.0)
+            .with_interleaved(interleaved)
+            .init(device)
+            .unwrap();
+        let (angles, position) = (read(rope.table()).remove(2), || i32s(&[2], device));
+        let rotated = |head: &[Expected]| reference::rotate(head, Some(&angles), interleaved);
+        let apart = |heads: [Tensor<1>; 2]| {
+            let [queries, keys] = heads.map(|head| head.reshape([1, WIDTH]));
+            Tensor::cat(<[_; 2]>::from(rope.forward(queries, keys, position())).into(), 0)
+                .reshape([2 * WIDTH])
+        };
+        check(device, apart, |heads| {
+            heads.iter().flat_map(|head| rotated(&exactly(head))).collect()
+        });
+
+        let packed = |heads: [Tensor<1>; 3], layout: PackedQkv| {
+            rope.forward_packed(Tensor::cat(heads.into(), 0), &layout, position())
+        };
+        check(
+            device,
+            |heads| packed(heads, PackedQkv::new(1, 1)),
+            |[query, key, value]| {
+                [rotated(&exactly(query)), rotated(&exactly(key)), exactly(value)].concat()
+            },
+        );
+        let normed = |[query, key, value, first, second]: [Tensor<1>; 5]| {
+            packed([query, key, value], PackedQkv::new(1, 1).with_norms(first, second, 1e-3))
+        };
+        check(device, normed, |[query, key, value, first, second]| {
+            let head = |head: &[f32], weight: &[f32]| {
+                rotated(&reference::rms_norm(head, weight, 1e-3, false))
+            };
+            [head(query, first), head(key, second), exactly(value)].concat()
+        });
+    }
+}
+
 fn a_join_has_right_gradients(device: &Device) {
     let joined = |[nope, rope]: [Tensor<1>; 2]| {
         concat_mla_k(nope.reshape([2, 3]), rope.reshape([1, 6])).reshape([18])
@@ -102,8 +157,15 @@ fn ops_on_state_refuse_a_tracked_tensor(device: &Device) {
     let (tracked, slots) =
         (noise([1, 1, 2], DType::F32, 1, device).require_grad(), i32s(&[0], device));
     let rope = RopeConfig::new(2, 1).init(device).unwrap();
-    assert_panics("rope: has no gradient", || rope.forward_queries(tracked.clone(), slots.clone()));
     let mut cache = KvCache::new(KvCacheConfig::new([1, 1], [1, 2], DType::F32), device).unwrap();
+    assert_panics("rope: has no gradient", || {
+        rope.forward_cached(
+            [(); 3].map(|()| tracked.clone()),
+            slots.clone(),
+            &mut cache,
+            slots.clone(),
+        )
+    });
     assert_panics("KvCache: has no gradient", || {
         cache.write(tracked.clone(), tracked.clone(), slots.clone())
     });

@@ -3,12 +3,14 @@
 mod attention;
 pub mod draw;
 mod gemm;
+mod gradients;
 mod layers;
 mod sampling;
 
 pub fn register(suite: &mut crate::support::Suite) {
     sampling::register(suite);
     layers::register(suite);
+    gradients::register(suite);
     attention::register(suite);
     gemm::register(suite);
 }

@@ -1,0 +1,55 @@
+//! The decoder block of every architecture.
+
+use super::projection::{Projection, Stream};
+use crate::config::ModelConfig;
+use burn::{module::Module, tensor::Tensor};
+use burn_fused_ops::{NormOptions, PackedQkv, nn::GemmaRmsNorm};
+
+/// Attention, and then a gated MLP.
+#[derive(Module, Debug)]
+#[non_exhaustive]
+pub struct Block {
+    /// Before attention.
+    pub attention_norm: GemmaRmsNorm,
+    /// The queries, the keys and the values, as one layer.
+    pub qkv: Projection,
+    /// Of each query head, and of each key head.
+    pub head_norms: Option<[GemmaRmsNorm; 2]>,
+    /// After attention.
+    pub output: Projection,
+    /// Before the MLP.
+    pub mlp_norm: GemmaRmsNorm,
+    /// The gate and the up projection, as one layer.
+    pub gate_up: Projection,
+    /// After the gate.
+    pub down: Projection,
+    /// Of attention's output, and of the MLP's.
+    pub post_norms: Option<[GemmaRmsNorm; 2]>,
+}
+
+impl Block {
+    /// `attend` takes the packed projection to attention's output.
+    pub(super) fn forward(
+        &self,
+        stream: Stream,
+        config: &ModelConfig,
+        attend: impl FnOnce(Tensor<2>) -> Tensor<2>,
+    ) -> Stream {
+        let joining = |residual: Tensor<2>, update: Tensor<2>, half: usize| match &self.post_norms {
+            Some(norms) => Stream { residual, update: Some(norms[half].forward(update)) },
+            None => Stream { residual, update: Some(update) },
+        };
+        let (qkv, residual) = self.qkv.after_norm(&self.attention_norm, stream);
+        let stream = joining(residual, self.output.forward(attend(qkv)), 0);
+        let (gate_up, residual) = self.gate_up.after_norm(&self.mlp_norm, stream);
+        joining(residual, self.down.after_gate(config.activation, gate_up), 1)
+    }
+
+    /// How its projection splits.
+    pub(super) fn heads(&self, config: &ModelConfig) -> PackedQkv {
+        let heads = PackedQkv::new(config.heads, config.kv_heads);
+        let Some([queries, keys]) = &self.head_norms else { return heads };
+        let options = NormOptions::new(config.epsilon).with_gemma(config.gemma_norms);
+        heads.with_norms(queries.gamma.val(), keys.gamma.val(), options)
+    }
+}

@@ -33,6 +33,8 @@ pub fn time(recorder: &mut Recorder, name: String, model: &Model, tokens: usize)
     let ids = (0..tokens).map(|position| (position * 7919 % vocab) as u32).collect();
     let prompt = Prompt::new(ids).with_request(request(0));
     let first_token = || {
+        // Or the row would find the prompt cached.
+        decoder.stop(0)?;
         decoder.submit(0, &prompt)?;
         let mut next = Next::Prefilling;
         while next == Next::Prefilling {

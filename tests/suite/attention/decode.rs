@@ -132,7 +132,7 @@ fn every_16_bit_geometry_matches_the_reference(device: &Device) {
                 value[slot % 32] = 60_000.0;
             }
         });
-        case.check(options.with_scale(2.0), &plans);
+        case.check(options.with_scale(0.7), &plans);
     }
 }
 

@@ -63,10 +63,7 @@ impl Attention<'_> {
         let group = heads / kv_heads;
         let geometry = plan
             .tensor_core_geometry(&hardware, group, head_size, half)
-            .filter(|_| {
-                (is_fp8 || half.is_some() && std::env::var_os("SIMT").is_none())
-                    && binder.vector >= WORD
-            })
+            .filter(|_| (is_fp8 || half.is_some()) && binder.vector >= WORD)
             .unwrap_or_else(|| {
                 plan.geometry(&hardware, group, [head_size / binder.vector, binder.vector])
             });

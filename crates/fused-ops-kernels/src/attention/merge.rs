@@ -8,7 +8,7 @@ use super::{
     score::INITIAL_MAX,
 };
 use crate::common::{
-    dependent_launch::await_before_gemm, grid::grid_item, math::exp, reduce::*, view::*,
+    dependent_launch::await_earlier_kernels, grid::grid_item, math::exp, reduce::*, view::*,
 };
 use cubecl::prelude::*;
 
@@ -146,7 +146,7 @@ pub fn merge_splits<F: Float, N: Size>(
     #[comptime] lanes: usize,
     #[define(F)] _dtype: ElemType,
 ) {
-    await_before_gemm();
+    await_earlier_kernels();
     let (wanted, lane) = (grid_item() / lanes, grid_item() % lanes);
     let item = min(wanted, items - 1);
     let (coord, vector) =

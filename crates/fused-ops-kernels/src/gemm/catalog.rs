@@ -62,10 +62,8 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
             Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged, splits: false })
         })
     });
-    let split = [64, 128].map(|outputs| {
-        let (cluster, feed) = ([1, 1], Feed::Boxes);
-        Kernel::Hopper(Hopper { tokens: 128, outputs, cluster, feed, staged: 0, splits: true })
-    });
+    let (cluster, feed) = ([1, 1], Feed::Boxes);
+    let split = Hopper { tokens: 128, outputs: 128, cluster, feed, staged: 0, splits: true };
     let in_registers = instructions(hardware, format).into_iter().flat_map(|mma| {
         let (decode, tiles): (&[_], &[_]) = if mma.is_nvidia() {
             (&NVIDIA_DECODE, &NVIDIA_TILES)
@@ -84,5 +82,5 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
         let k_splits = units.min(k_splits);
         Kernel::Plain(Plain { tokens, vectors: units / k_splits, k_splits })
     });
-    hopper.chain(split).chain(in_registers).chain(cooperative).chain(plain)
+    hopper.chain([Kernel::Hopper(split)]).chain(in_registers).chain(cooperative).chain(plain)
 }

@@ -132,15 +132,8 @@ impl Operand {
             let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
             let policy = policy(tiling.reads_weights_once());
             let held = min(self.rows - min(first, self.rows), rows.runtime());
-            let ahead = min(
-                tiling.blocks,
-                comptime![
-                    std::env::var("AHEAD")
-                        .map_or(PREFETCHED_BYTES, |k| k.parse::<usize>().unwrap() << 10)
-                        / (rows * CHUNKS * CHUNK)
-                ]
-                .runtime(),
-            );
+            let ahead =
+                min(tiling.blocks, comptime![PREFETCHED_BYTES / (rows * CHUNKS * CHUNK)].runtime());
             if comptime![self.format.is_scaled()] {
                 if unit < ahead && held > 0 {
                     let start =

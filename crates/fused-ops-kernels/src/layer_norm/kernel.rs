@@ -2,8 +2,8 @@
 //! cancel in a row whose mean is large beside its spread.
 
 use crate::common::{
-    dependent_launch::await_before_gemm, grid::grid_row, reduce::any_group, residual::*, rms::*,
-    row_tiling::*, variant::Variant, view::*, weight::INFINITY_BITS,
+    dependent_launch::await_earlier_kernels, grid::grid_row, reduce::any_group, residual::*,
+    rms::*, row_tiling::*, variant::Variant, view::*, weight::INFINITY_BITS,
 };
 use cubecl::prelude::*;
 
@@ -68,7 +68,7 @@ pub fn layer_norm<F: Float, W: Float, N: Size>(
     #[comptime] tiling: RowTiling,
     #[define(F, W)] _dtypes: [ElemType; 2],
 ) {
-    await_before_gemm();
+    await_earlier_kernels();
     let (units, in_registers) =
         (comptime![tiling.row_units as usize], comptime![extent.in_registers]);
     let unit = UNIT_POS as usize % units;

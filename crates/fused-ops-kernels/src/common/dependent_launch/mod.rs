@@ -32,29 +32,6 @@ pub fn await_earlier_kernels() {
     }
 }
 
-/// The same, for a short kernel that a GEMM is likely to follow. That is launched at once, so that it can
-/// [`prefetch`] as soon as the kernel before this one leaves it room.
-#[cube]
-pub fn await_before_gemm() {
-    if has_ptx(CAPABILITY) {
-        launch_next();
-    }
-    await_earlier_kernels();
-}
-
-#[cube]
-fn launch_next() {
-    intrinsic!(|scope| ptx!(
-        scope,
-        if std::env::var_os("NO_EARLY").is_some() {
-            ""
-        } else {
-            "griddepcontrol.launch_dependents;"
-        }
-    )
-    .emit())
-}
-
 /// Then lets the next kernel launch. Any sooner, cubes would crowd onto the first processors to come
 /// free. It returns a number that no compiler knows to be small.
 #[cube]

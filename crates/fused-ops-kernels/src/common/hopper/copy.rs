@@ -7,11 +7,7 @@ use cubecl::{intrinsic, prelude::*};
 /// the activations of the small kernels around it.
 #[cube]
 pub fn policy(is_read_once: bool) -> u64 {
-    select(
-        is_read_once && comptime![std::env::var_os("NO_EVICT").is_none()],
-        evicted("first"),
-        evicted("normal"),
-    )
+    select(is_read_once, evicted("first"), evicted("normal"))
 }
 
 #[cube]
@@ -58,13 +54,13 @@ pub fn bulk(
 }
 
 /// Starts a copy of 16 bytes by this unit (`cp.async`). It reads only the first `valid` of them, and
-/// fills the rest with zeros.
+/// fills the rest with zeros. It takes no [`policy`], which `ptxas` before 13.4 turns into an illegal
+/// instruction here.
 #[cube]
-pub fn chunk(target: u32, source: Source, valid: u32) {
+pub fn chunk(target: u32, source: u64, valid: u32) {
     intrinsic!(|scope| {
-        let text = "cp.async.cg.shared.global.L2::cache_hint.L2::128B [$target], [$source], 16, $valid, $policy;";
-        let (source, policy) = (source.address, source.policy);
-        ptx!(scope, text, target, source, policy, valid).emit()
+        let text = "cp.async.cg.shared.global.L2::128B [$target], [$source], 16, $valid;";
+        ptx!(scope, text, target, source, valid).emit()
     })
 }
 

@@ -30,22 +30,14 @@ pub fn copy_chunks(
     #[comptime] plan: Hopper,
 ) {
     let (mut cursor, mut block) = (Cursor::at(plane), plane as usize);
-    let policy = copy::policy(tiling.reads_weights_once());
     for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
         let origin = own_origin(tiling, tile, plan);
         while block < tiling.blocks {
             let target = ring.codes(&cursor);
             ring.pipeline.wait_empty(&cursor);
             let second = target + comptime![(plan.tokens * BLOCK) as u32];
-            copy_rows(second, weights, block, origin.output, policy, comptime![plan.outputs]);
-            copy_rows(
-                target,
-                activations,
-                block,
-                origin.token,
-                copy::policy(false),
-                comptime![plan.tokens],
-            );
+            copy_rows(second, weights, block, origin.output, comptime![plan.outputs]);
+            copy_rows(target, activations, block, origin.token, comptime![plan.tokens]);
             copy::arrive_after_chunks(ring.pipeline.full_barrier(&cursor));
             ring.pipeline.advance_by(&mut cursor, PRODUCER_PLANES);
             block += PRODUCER_PLANES;
@@ -56,14 +48,7 @@ pub fn copy_chunks(
 
 /// Rows past the edge are not fetched. What the stage holds there reaches no stored sum.
 #[cube]
-fn copy_rows(
-    target: u32,
-    operand: &Operand,
-    block: usize,
-    first: usize,
-    policy: u64,
-    #[comptime] rows: usize,
-) {
+fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[comptime] rows: usize) {
     let (row, chunk) = (UNIT_POS as usize % 32 / CHUNKS, UNIT_POS as usize % CHUNKS);
     let (column, row_bytes) = (block * CHUNKS + chunk, operand.pitch as u64 * CHUNK as u64);
     let valid = select(column < operand.chunks, CHUNK as u32, 0);
@@ -76,8 +61,7 @@ fn copy_rows(
         let (skipped, swizzle) = (step * PLANE_ROWS, row + step % 2 * PLANE_ROWS);
         let place = (row + skipped) * BLOCK + (chunk ^ swizzle) * CHUNK;
         if skipped < remaining {
-            let address = source + skipped as u64 * row_bytes;
-            copy::chunk(target + place as u32, copy::Source { address, policy }, valid);
+            copy::chunk(target + place as u32, source + skipped as u64 * row_bytes, valid);
         }
     }
 }

@@ -48,10 +48,7 @@ impl Sources {
             let valid = select((present >> skipped as u32) & 1 == 1, CHUNK_BYTES as u32, 0);
             copy::chunk(
                 stage + (place * CHUNK_BYTES) as u32,
-                copy::Source {
-                    address: base + start as u64 * CHUNK_BYTES as u64,
-                    policy: copy::policy(false),
-                },
+                base + start as u64 * CHUNK_BYTES as u64,
                 valid,
             );
         }

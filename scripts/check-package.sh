@@ -4,6 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+source scripts/common.sh
+
+model=$(small_model)
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$folder/target}
@@ -19,7 +22,7 @@ edition = "2024"
 
 [dependencies]
 burn = { version = "0.22", features = ["flex", "wgpu"] }
-burn-fused-ops = { $source }
+burn-fused-models = { $source, features = ["text"] }
 
 [profile.dev]
 debug = false
@@ -27,14 +30,17 @@ debug = false
 [patch.crates-io]
 $patch
 TOML
-  cargo run --manifest-path "$folder/$name/Cargo.toml"
+  cargo run --manifest-path "$folder/$name/Cargo.toml" -- "$model" | grep Paris
 }
 
-cargo package --no-verify --package fused-ops-kernels --package burn-fused-ops --target-dir "$folder"
-for crate in fused-ops-kernels burn-fused-ops; do
+crates=(fused-ops-kernels burn-fused-ops burn-fused-models)
+cargo package --no-verify "${crates[@]/#/--package=}" --target-dir "$folder"
+for crate in "${crates[@]}"; do
   mkdir "$folder/$crate"
   tar -xf "$folder/package/$crate"-*.crate -C "$folder/$crate" --strip-components 1
   ls "$folder/$crate"/{README.md,LICENSE-MIT,LICENSE-APACHE} >/dev/null
 done
-run_application from-package 'path = "../burn-fused-ops"' 'fused-ops-kernels = { path = "../fused-ops-kernels" }'
+run_application from-package 'path = "../burn-fused-models"' \
+  'burn-fused-ops = { path = "../burn-fused-ops" }
+fused-ops-kernels = { path = "../fused-ops-kernels" }'
 run_application from-git "git = \"file://$PWD\", rev = \"$(git rev-parse HEAD)\""

@@ -19,7 +19,8 @@ from kernel_usage import Usage, amd_main_loop, amd_occupancy, amd_usage, is_matr
 
 # For each unit. A few spilled words stay in the first cache; an array in memory does not.
 MOST_SPILLED_BYTES = 64
-MATRIX_KERNELS = ("tiles_gemm", "decode_gemm", "cooperative_gemm", "attend")
+MATRIX_KERNELS = ("tiles_gemm", "decode_gemm", "cooperative_gemm", "attend", "prefill_tiles")
+KERNELS = Path(__file__).parent.parent / "crates/fused-ops-kernels/src"
 
 
 def compile_for(chip: Chip, command: list[Path], folder: Path) -> list[Path]:
@@ -37,6 +38,21 @@ def compiled_serially(chip: Chip, program: Path) -> list[str]:
     if not ours:
         return ["  nothing was launched with the kernel cache on"]
     return [f"  {name} was not compiled ahead" for _, name, _, _, spares in ours if spares == "0"]
+
+
+def launched_early(files: list[Path]) -> list[str]:
+    """From Hopper on, a graph may launch these before the last has ended, so each must first wait."""
+    source = "".join(file.read_text() for file in KERNELS.rglob("*.rs"))
+    names = tuple(re.findall(r"create_dummy_kernel.*?fn (\w+)", source, re.DOTALL))
+    faults = []
+    for file in files:
+        name, ptx = file.name.split(".")[1], file.read_text()
+        is_hopper_or_later = int(re.findall(r"^\.target sm_(\d+)", ptx, re.MULTILINE)[0]) >= 90
+        before, wait, _ = ptx.partition("griddepcontrol.wait")
+        is_early = not wait or re.search(r"\b(ld|st|atom|red)\.global", before)
+        if is_hopper_or_later and name.startswith(names) and is_early:
+            faults.append(f"  {name} touches memory before it waits for earlier kernels")
+    return faults
 
 
 def matrix_rows(chip: Chip, kernels: list[tuple[Path, int, Usage]]) -> list[str]:
@@ -86,6 +102,7 @@ def check(chip: Chip, chips: list[Chip], program: Path) -> bool:
                 if found > most
             ]
         rows = matrix_rows(chip, kernels) if chip.is_amd else []
+        faults += [] if chip.is_amd else launched_early([file for file, _, _ in kernels])
     usages = [usage for _, _, usage in kernels]
     summary = (
         f"{chip.name}: {len(usages)} kernels,"

@@ -24,6 +24,19 @@ python_install() {
   pip install --quiet "$@"
 }
 
+# Prints the folder of a small chat model, which it downloads once.
+small_model() {
+  local model=HuggingFaceTB/SmolLM2-135M-Instruct file
+  local folder=$TOOLS/models/$model
+  for file in {config,generation_config,special_tokens_map,tokenizer,tokenizer_config}.json model.safetensors; do
+    [[ ! -e $folder/$file ]] || continue
+    curl --silent --show-error --fail --location --retry 3 --create-dirs --output "$folder/$file.part" \
+      "${HF_ENDPOINT:-https://huggingface.co}/$model/resolve/main/$file" || return
+    mv "$folder/$file"{.part,}
+  done
+  echo "$folder"
+}
+
 apt_install() {
   if ! command -v apt-get >/dev/null; then
     echo "error: this system has no apt-get; install its equivalent of: $*" >&2

@@ -7,7 +7,7 @@
 //!   [`KvCache`], each take one launch and one pass over memory.
 //! - [`nn::Linear`] multiplies by 16-bit weights, at the memory limit for a few tokens.
 //! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
-//! - [`Decoder`] replays a whole decode step as one graph, with [`KvCache::attend`] for its attention.
+//! - [`Decoder`] prefills prompts, and replays a whole decode step as one graph, with [`KvCache::attend`] for its attention.
 //! - [`warm_up_with`] tunes and compiles a model's step at load, so that no request waits for either.
 //! - [`FusedOps`] has every op on a backend's primitives.
 //!

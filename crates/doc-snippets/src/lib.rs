@@ -10,11 +10,27 @@ include!(concat!(env!("OUT_DIR"), "/macros.rs"));
 mod decoding;
 
 use burn::tensor::{DType, Device, Int, Tensor};
+use burn_fused_models::{Finish, Generator, GeneratorOptions, Job, JobId, LoadOptions, Model, ModelFiles};
 use burn_fused_ops::{nn::*, *};
 use std::cell::Cell;
 
-fn readme(vocab: usize, device: Device, logits: Tensor<2>) -> Result<(), Error> {
+fn readme(vocab: usize, device: Device, logits: Tensor<2>) -> Result<(), Box<dyn std::error::Error>> {
     readme_1!();
+    readme_2!();
+    Ok(())
+}
+
+fn models(
+    files: ModelFiles,
+    device: Device,
+    prompts: Vec<Vec<u32>>,
+    send: fn(JobId, Option<u32>, Option<Finish>),
+    tokens: Tensor<2, Int>,
+    loss: fn(Tensor<3>) -> Tensor<1>,
+) -> Result<(), burn_fused_models::Error> {
+    models_1!();
+    models_2!();
+    models_3!();
     Ok(())
 }
 

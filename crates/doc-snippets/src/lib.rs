@@ -10,11 +10,17 @@ include!(concat!(env!("OUT_DIR"), "/macros.rs"));
 mod decoding;
 
 use burn::tensor::{DType, Device, Int, Tensor};
-use burn_fused_models::{Finish, Generator, GeneratorOptions, Job, JobId, LoadOptions, Model, ModelFiles};
+use burn_fused_models::{
+    Finish, Generator, GeneratorOptions, Job, JobId, LoadOptions, Model, ModelFiles,
+};
 use burn_fused_ops::{nn::*, *};
 use std::cell::Cell;
 
-fn readme(vocab: usize, device: Device, logits: Tensor<2>) -> Result<(), Box<dyn std::error::Error>> {
+fn readme(
+    vocab: usize,
+    device: Device,
+    logits: Tensor<2>,
+) -> Result<(), Box<dyn std::error::Error>> {
     readme_1!();
     readme_2!();
     Ok(())

@@ -10,7 +10,10 @@ const PROCESSOR_BYTES: usize = 32;
 
 /// Whether the device has a faster one for the same operands.
 pub fn is_fallback(mma: Mma, hardware: &Hardware) -> bool {
-    !matches!(mma, Mma::Halves(..)) && Some(mma) != hardware.tensor_cores.mma
+    match mma {
+        Mma::Halves(..) => hardware.tensor_cores.wgmma,
+        _ => Some(mma) != hardware.tensor_cores.mma,
+    }
 }
 
 pub fn estimate(

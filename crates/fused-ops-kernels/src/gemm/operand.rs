@@ -6,7 +6,6 @@ use crate::common::{
     assembly::{global_address, has_ptx},
     blocks::{Blocks, CHUNK, CHUNKS, SCALE_ROWS, chunk_index},
     dependent_launch::prefetch,
-    hopper::copy::policy,
     widen::{floats, floats_of_halves},
 };
 use cubecl::prelude::*;
@@ -130,7 +129,6 @@ impl Operand {
     pub fn prefetch(&self, first: usize, #[comptime] rows: usize, tiling: &Tiling) {
         if has_ptx(90u32) {
             let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
-            let policy = policy(tiling.reads_weights_once());
             let held = min(self.rows - min(first, self.rows), rows.runtime());
             let ahead =
                 min(tiling.blocks, comptime![PREFETCHED_BYTES / (rows * CHUNKS * CHUNK)].runtime());
@@ -138,11 +136,11 @@ impl Operand {
                 if unit < ahead && held > 0 {
                     let start =
                         (unit * self.rows + first) as u64 * comptime![(CHUNKS * CHUNK) as u64];
-                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32, policy);
+                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
                 }
             } else if unit < held && ahead > 0 {
                 let start = ((first + unit) * self.pitch) as u64 * CHUNK as u64;
-                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32, policy);
+                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
             }
         }
     }

@@ -49,11 +49,6 @@ impl Tiling {
 
 #[cube]
 impl Tiling {
-    /// Whether only one tile reads each weight.
-    pub fn reads_weights_once(&self) -> bool {
-        self.down == 1
-    }
-
     /// A tile past the last starts past the last token.
     pub fn origin(&self, tile: usize) -> Origin {
         let band = comptime![BAND_TOKENS / self.tokens];

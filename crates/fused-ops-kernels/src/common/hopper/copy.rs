@@ -3,36 +3,13 @@
 use crate::common::extension::ptx::ptx;
 use cubecl::{intrinsic, prelude::*};
 
-/// The L2 policy of a copy. What `is_read_once` is evicted first, which leaves the cache to the code and
-/// the activations of the small kernels around it.
-#[cube]
-pub fn policy(is_read_once: bool) -> u64 {
-    select(is_read_once, evicted("first"), evicted("normal"))
-}
-
-#[cube]
-fn evicted(#[comptime] priority: &str) -> u64 {
-    intrinsic!(|scope| {
-        let text = format!("createpolicy.fractional.L2::evict_{priority}.b64 $out;");
-        ptx!(scope, text).pure().returning()
-    })
-}
-
-/// Where a copy reads.
-#[derive(CubeType)]
-#[allow(dead_code, reason = "only its expanded twin is read")]
-pub struct Source {
-    pub address: u64,
-    pub policy: u64,
-}
-
 /// One lane arrives at `barrier`, has it wait for `expected` bytes, and starts a TMA bulk copy of
 /// `bytes`, which may be 0. In a cluster the copy is multicast to each cube in the mask `cubes`. The
 /// whole plane must call.
 #[cube]
 pub fn bulk(
     target: u32,
-    source: Source,
+    source: u64,
     bytes: u32,
     barrier: u32,
     expected: u32,
@@ -45,17 +22,16 @@ pub fn bulk(
             ".reg .pred leads, copies; .reg .b16 cubes; elect.sync _|leads, -1;
              setp.ne.and.u32 copies, $bytes, 0, leads; cvt.u16.u32 cubes, $cubes;
              @leads mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $expected;
-             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}.L2::cache_hint
-                 [$target], [$source], $bytes, [$barrier]{mask}, $policy;"
+             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}
+                 [$target], [$source], $bytes, [$barrier]{mask};"
         );
-        let (source, policy) = (source.address, source.policy);
-        ptx!(scope, text, target, source, policy, bytes, barrier, expected, cubes).emit()
+        ptx!(scope, text, target, source, bytes, barrier, expected, cubes).emit()
     })
 }
 
 /// Starts a copy of 16 bytes by this unit (`cp.async`). It reads only the first `valid` of them, and
-/// fills the rest with zeros. It takes no [`policy`], which `ptxas` before 13.4 turns into an illegal
-/// instruction here.
+/// fills the rest with zeros. Give it no L2 cache hint: `ptxas` before 13.4 turns that into an illegal
+/// instruction.
 #[cube]
 pub fn chunk(target: u32, source: u64, valid: u32) {
     intrinsic!(|scope| {

@@ -46,8 +46,7 @@ pub fn produce(
     let cubes = select(is_scales, own, of_codes.cubes);
     let offset = (select(is_weights, tokens, 0) + skipped) as u32 * array.item_bytes;
 
-    let (mut cursor, policy) =
-        (Cursor::start(), copy::policy(is_weights && tiling.reads_weights_once()));
+    let mut cursor = Cursor::start();
     for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
         let origin = own_origin(tiling, tile, plan);
         let window = origin.output / SCALE_ROWS / WINDOW_SCALES * WINDOW_SCALES;
@@ -69,7 +68,7 @@ pub fn produce(
             }
             copy::bulk(
                 target,
-                copy::Source { address: source, policy },
+                source,
                 bytes,
                 ring.pipeline.full_barrier(&cursor),
                 expected,

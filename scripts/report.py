@@ -16,12 +16,11 @@ PEER_NAMES = {
     "torch": "PyTorch",
     "compile": "torch.compile",
     "flashinfer": "FlashInfer",
-    "flashinfer cluster": "FlashInfer",
     "vllm": "vLLM",
+    "fa3": "FlashAttention-3",
+    "cublas": "cuBLAS",
     "cublaslt": "cuBLASLt",
-    "cublaslt, then add": "cuBLASLt, add",
     "deepgemm": "DeepGEMM",
-    "deepgemm, then add": "DeepGEMM, add",
 }
 
 Column = Callable[[str], str]
@@ -35,7 +34,12 @@ def read(name: str) -> dict[str, dict[str, Any]]:
     return dict(cases)
 
 
-OURS, LLVM, PEERS = read("h200.jsonl"), read("h200-llvm.jsonl"), read("h200-peers.jsonl")
+OURS, NVRTC = read("h200.jsonl"), read("h200-nvrtc.jsonl")
+# Ours reads pages, so a peer that does not is no rival.
+PEERS = {
+    case: {name: time for name, time in times.items() if "contiguous" not in name}
+    for case, times in read("h200-peers.jsonl").items()
+}
 
 
 def cases(pattern: str) -> list[str]:
@@ -54,32 +58,26 @@ def field(name: str) -> Column:
 
 
 def llvm_cost(case: str) -> float:
-    return float(LLVM[case]["ours"] / OURS[case]["ours"])
+    return float(OURS[case]["ours"] / NVRTC[case]["ours"])
 
 
 def costliest_under_llvm() -> list[str]:
-    """One case for each op, and then the GEMMs."""
+    """One case for each op that loses over 5%."""
     ops: dict[str, list[str]] = defaultdict(list)
-    for case in cases("(?!fp8_gemm|warm_up|empty|copy).*"):
-        if case in LLVM:
+    for case in cases("(?!empty|copy|cube_dim).*"):
+        if case in NVRTC and llvm_cost(case) > 1.05:
             ops[case.split()[0]].append(case)
-    gemms = [case for case in cases(r"fp8_gemm\+bias .*") if case in LLVM]
-    return [max(group, key=llvm_cost) for group in ops.values()] + gemms
+    return [max(group, key=llvm_cost) for group in ops.values()]
 
 
 def warm_up_table() -> list[str]:
-    starts = {
-        f"{case}, {compiler}": results[case]
-        for compiler, results in [("`nvrtc`", OURS), ("default compiler", LLVM)]
-        for case in cases("warm_up .*")
-    }
     columns: dict[str, Column] = {
-        "Whole": lambda row: f"{starts[row]['ours'] / 1e6:.2f} s",
-        "Sampling ops": lambda row: f"{starts[row]['sampling'] / 1e6:.2f} s",
-        "First request": lambda row: micros(starts[row]["first_request"]),
-        "Hundredth": lambda row: micros(starts[row]["hundredth_request"]),
+        "Whole": lambda row: f"{OURS[row]['ours'] / 1e6:.2f} s",
+        "Sampling ops": lambda row: f"{OURS[row]['sampling'] / 1e6:.2f} s",
+        "First request": lambda row: micros(OURS[row]["first_request"]),
+        "Hundredth": lambda row: micros(OURS[row]["hundredth_request"]),
     }
-    return table("Case", starts, columns)
+    return table("Case", cases("warm_up .*"), columns)
 
 
 def of(old: str, new: str, column: Column) -> Column:
@@ -95,7 +93,10 @@ def peer(case: str) -> str:
     if case not in PEERS:
         return ""
     name, time = min(PEERS[case].items(), key=lambda item: item[1])
-    return f"{micros(time)} ({PEER_NAMES[name]})"
+    if case.startswith(("decode", "prompt")):
+        return micros(time)
+    added = ", add" if name.endswith("then add") else ""
+    return f"{micros(time)} ({PEER_NAMES[name.split()[0].rstrip(',')]}{added})"
 
 
 def speed_up(case: str) -> str:
@@ -119,9 +120,8 @@ def tokens_a_second(case: str) -> str:
     return f"{int(case.split('=')[1]) * 1e6 / OURS[case]['ours']:,.0f}"
 
 
-def over_stock(case: str) -> str:
-    stock = re.sub("bf16|fp8", "stock", case)
-    return f"{OURS[stock]['ours'] / OURS[case]['ours']:.2f}×"
+def scratch(case: str) -> str:
+    return f"{OURS[case]['scratch_bytes'] / 1e9:.1f} GB"
 
 
 def entry(group: str, name: str) -> Column:
@@ -144,21 +144,23 @@ def tables() -> dict[str, list[str]]:
         "Peer, no bias": of(r"\+bias", "", peer),
         "Speed-up, no bias": of(r"\+bias", "", speed_up),
     }
+    one_row = of("1 live of 64", "batch=1", ours)
     cube_dims = {
         str(units): entry("plans", f"best guess at cube_dim={units}")
         for units in (128, 256, 512, 1024)
     }
-    steps = cases("decode (bf16|fp8).*")
+    steps = cases("decode (bf16|fp8) batch.*")
     parts = dict.fromkeys(part for case in steps for part in OURS[case]["parts"])
     layers = "(gemma_|add_|rms_|silu_|gelu_|concat_|rope|norm|kv_|downcast_|quantize_).*"
     headlines = [
+        "decode fp8 batch=1",
+        "decode bf16 batch=16",
+        "prompt bfloat16 4096",
         "sample t+k+p float32 1x151936",
-        "sample t+k+p float32 256x151936",
         "mask k+p float32 1x151936",
         "softmax bfloat16 128x128256",
         "rms_norm bfloat16 16384x4096",
         "fp8_gemm+bias 16x7168x7168",
-        "fp8_gemm+bias 4096x7168x7168",
         "fp8_gemm 4096x7168x7168",
     ]
     specs: dict[str, tuple[list[str], dict[str, Column]]] = {
@@ -179,12 +181,21 @@ def tables() -> dict[str, list[str]]:
         "gemm": (cases(r"fp8_gemm\+bias .*"), compared | unbiased | {"TFLOP/s": teraflops}),
         "portable": (
             cases("fp8_gemm_portable .*"),
-            {"Ours": ours, "TFLOP/s": teraflops, "By shifts": field("by_shifts")} | shared,
+            {"Ours": ours, "TFLOP/s": teraflops, "By shifts": field("by_shifts")}
+            | {"FP8 `mma.sync`": field("mma_fp8")}
+            | shared,
         ),
-        "attention": (cases("attention .*"), {"Ours": ours} | shared),
+        "linear": (cases("linear .*"), compared | {"TFLOP/s": teraflops}),
+        "attention": (cases("attention .*"), compared | shared),
+        "prefill": (cases("prefill .*"), compared),
+        "prompt": (cases("prompt .*"), compared | {"Scratch": scratch}),
+        "live": (cases("decode .* live .*"), {"Step": ours, "One-row decoder": one_row}),
+        "train": (cases("train .*"), {"Ours": ours, "Stock Burn": burn}),
         "decode": (
-            cases("decode .*"),
-            {"Step": ours, "Tokens a second": tokens_a_second, "Over stock": over_stock}
+            steps,
+            compared
+            | {"Tokens a second": tokens_a_second}
+            | {"Stock Burn": of("bf16|fp8", "stock", ours)}
             | shared
             | {"Eager": field("eager")},
         ),
@@ -192,8 +203,8 @@ def tables() -> dict[str, list[str]]:
         "compilers": (
             costliest_under_llvm(),
             {
-                "`nvrtc`": ours,
-                "Default": lambda case: micros(LLVM[case]["ours"]),
+                "Default": ours,
+                "`nvrtc`": lambda case: micros(NVRTC[case]["ours"]),
                 "Time, against `nvrtc`": lambda case: f"{round(100 * (llvm_cost(case) - 1)):+}%",
             },
         ),
@@ -221,7 +232,7 @@ def draw_chart(path: Path) -> None:
             ratios[case.split()[0]].append(ratio(case))
     ops = sorted(ratios, key=lambda op: statistics.geometric_mean(ratios[op]))
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fixed"})
-    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(8, 4.8), layout="constrained")
     for op in ops:
         colours = ["tab:blue" if value >= 0.995 else "tab:red" for value in ratios[op]]
         axes.scatter(ratios[op], [op] * len(colours), c=colours, alpha=0.6)

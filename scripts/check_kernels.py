@@ -19,7 +19,14 @@ from kernel_usage import Usage, amd_main_loop, amd_occupancy, amd_usage, is_matr
 
 # For each unit. A few spilled words stay in the first cache; an array in memory does not.
 MOST_SPILLED_BYTES = 64
-MATRIX_KERNELS = ("tiles_gemm", "decode_gemm", "cooperative_gemm", "attend", "prefill_tiles")
+MATRIX_KERNELS = (
+    "tiles_gemm",
+    "decode_gemm",
+    "cooperative_gemm",
+    "attend",
+    "attend_latent",
+    "prefill_tiles",
+)
 KERNELS = Path(__file__).parent.parent / "crates/fused-ops-kernels/src"
 
 
@@ -62,7 +69,7 @@ def matrix_rows(chip: Chip, kernels: list[tuple[Path, int, Usage]]) -> list[str]
         forms = [
             (amd_main_loop(file), units, usage)
             for file, units, usage in kernels
-            if file.name.split(".")[1].startswith(family)
+            if re.match(f"{family}_[fo]_", file.name.split(".")[1])
         ]
         if forms := [form for form in forms if form[0]]:
             loop, units, usage = max(

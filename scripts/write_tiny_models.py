@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 FOLDER = Path(__file__).parent.parent / "tests/data/models"
 PROMPT_TOKENS, ANSWER_TOKENS = 21, 24
@@ -43,6 +43,32 @@ LLAMA_3 = {
     "original_max_position_embeddings": 32,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 24}
+QWEN_MOE: dict[str, Any] = SIZES | {
+    "head_dim": 12,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 22,
+    "norm_topk_prob": True,
+    "mlp_only_layers": [0],
+}
+DEEPSEEK: dict[str, Any] = SIZES | {
+    "num_attention_heads": 3,
+    "num_key_value_heads": 3,
+    "q_lora_rank": 14,
+    "kv_lora_rank": 20,
+    "qk_nope_head_dim": 10,
+    "qk_rope_head_dim": 6,
+    "v_head_dim": 12,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 9,
+    "n_group": 3,
+    "topk_group": 2,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 18,
+    "n_shared_experts": 2,
+    "rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 VISION = {
     "hidden_size": 4,
     "intermediate_size": 4,
@@ -62,6 +88,9 @@ class Tiny:
     shard_size: str = "1MB"
     # Keeps `keys` as the config, as a file from an older transformers has them.
     is_terse: bool = False
+    # Saves a layer's experts as two tensors.
+    is_stacked: bool = False
+    is_fp8: bool = False
 
 
 MODELS = [
@@ -102,6 +131,16 @@ MODELS = [
         },
         is_terse=True,
     ),
+    Tiny("qwen3-moe", "qwen3_moe", QWEN_MOE),
+    Tiny("qwen3-moe-fp8", "qwen3_moe", QWEN_MOE, is_fp8=True),
+    Tiny("deepseek-v3", "deepseek_v3", DEEPSEEK, is_stacked=True),
+    Tiny(
+        "deepseek-v3-fp8",
+        "deepseek_v3",
+        DEEPSEEK | {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True},
+        is_terse=True,
+        is_fp8=True,
+    ),
 ]
 
 
@@ -114,19 +153,59 @@ def write_checkpoint(tiny: Tiny, folder: Path) -> None:
             is_gain = "norm" in name and "gemma" not in tiny.name
             weight.normal_(float(is_gain), 0.3)
         else:
-            weight.normal_(0.0, (1.0 if "embed" in name else 1.5) * weight.shape[1] ** -0.5)
+            weight.normal_(0.0, (1.0 if "embed" in name else 1.5) * weight.shape[-1] ** -0.5)
+    for name, bias in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            bias.normal_(0.0, 0.2)
     shutil.rmtree(folder, ignore_errors=True)
-    model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size)
+    model.to(tiny.dtype).save_pretrained(
+        folder, max_shard_size=tiny.shard_size, save_original_format=not tiny.is_stacked
+    )
     if tiny.is_terse:
         keys = {"model_type": tiny.model_type} | tiny.keys
         (folder / "config.json").write_text(json.dumps(keys, indent=2) + "\n")
+    if tiny.is_fp8:
+        quantize(folder)
+
+
+def quantize(folder: Path) -> None:
+    """Transformers leaves alone a matrix that is not whole blocks. Each of these is within one."""
+    tensors = load_file(folder / "model.safetensors")
+    for name, weight in list(tensors.items()):
+        if "_proj" in name and name.endswith(".weight"):
+            scale = weight.float().abs().max() / 448
+            tensors[name] = (weight.float() / scale).to(torch.float8_e4m3fn)
+            tensors[f"{name}_scale_inv"] = scale.reshape(1, 1)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    keys = json.loads((folder / "config.json").read_text()) | {"quantization_config": FP8}
+    (folder / "config.json").write_text(json.dumps(keys, indent=2) + "\n")
+
+
+def far_from_a_tie(exact: Any, coarse: Any, tokens: torch.Tensor) -> torch.Tensor:
+    """Which tokens keep their experts under twice the error that `coarse` has at the router.
+
+    Only the last layer has experts, so a token that goes to others changes no logits but its own.
+    """
+    if not hasattr(exact.config, "moe_intermediate_size"):
+        return torch.ones(tokens.shape[1], dtype=torch.bool)
+    inputs: list[torch.Tensor] = []
+    for model in (exact, coarse):
+        router = model.model.layers[-1].mlp.gate
+        with router.register_forward_pre_hook(lambda _, own: inputs.append(own[0].flatten(0, -2))):
+            model(tokens)
+    noise = 2 * (inputs[1] - inputs[0]).std() * torch.randn(100, *inputs[0].shape)
+    _, _, ids = exact.model.layers[-1].mlp.gate(inputs[0] + noise)
+    chosen = ids.sort().values.unflatten(0, (len(noise), -1))
+    return (chosen == chosen[0]).all(2).all(0)
 
 
 def expectations(folder: Path) -> dict[str, torch.Tensor] | None:
     """None if a greedy choice is close, or the answer is dull."""
 
     def load(dtype: torch.dtype) -> Any:
-        return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, experts_implementation="eager"
+        )
 
     exact, prompt = load(torch.float64), torch.randint(SIZES["vocab_size"], (1, PROMPT_TOKENS))
     mask = torch.ones_like(prompt)
@@ -135,20 +214,26 @@ def expectations(folder: Path) -> dict[str, torch.Tensor] | None:
     best = logits[PROMPT_TOKENS - 1 : -1].topk(2).values
     if (best[:, 0] - best[:, 1]).min() < 0.02 or len(tokens[0, PROMPT_TOKENS:].unique()) < 8:
         return None
+    steady = far_from_a_tie(exact, load(torch.bfloat16), tokens)
     narrow = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
     errors = {
-        f"error_{name}": (load(dtype)(tokens).logits[0] - logits).abs().max().float().reshape(1)
+        f"error_{name}": (load(dtype)(tokens).logits[0] - logits)[steady].abs().max().reshape(1)
         for name, dtype in narrow.items()
     }
     answer = tokens[0, PROMPT_TOKENS:]
-    return {"prompt": prompt[0].float(), "answer": answer.float(), "logits": logits.float()} | errors
+    found = {"prompt": prompt[0], "answer": answer, "logits": logits} | errors
+    if not steady.all():
+        found["near_ties"] = (~steady).nonzero().flatten()
+    return {name: values.float() for name, values in found.items()}
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="write only these")
+    names = parser.parse_args().names
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
-    for tiny in MODELS:
+    for tiny in (tiny for tiny in MODELS if tiny.name in names or not names):
         for seed in itertools.count():
             torch.manual_seed(seed)
             write_checkpoint(tiny, FOLDER / tiny.name)

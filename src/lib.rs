@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod device;
+pub mod experts;
 pub mod gemm;
 pub mod layer_shape;
 pub mod tensors;

@@ -3,8 +3,10 @@
 
 mod attention;
 mod decode;
+mod experts;
 mod gemm;
 mod inputs;
+mod latent;
 mod layers;
 mod limits;
 mod linear;
@@ -71,6 +73,8 @@ fn run(flags: Flags) -> Result<()> {
     gemm::run(&mut recorder)?;
     linear::run(&mut recorder)?;
     attention::run(&mut recorder)?;
+    latent::run(&mut recorder)?;
+    experts::run(&mut recorder)?;
     #[cfg(feature = "autodiff")]
     training::run(&mut recorder)?;
     decode::run(&mut recorder)?;

@@ -139,6 +139,18 @@ impl Recorder {
         Ok(warm_up(workload, &options, &self.device, |_| {})?)
     }
 
+    /// As [`warm_up`](Self::warm_up), for an op that no workload describes.
+    pub fn warm_up_with<T: Into<burn_fused_ops::StepOutput>>(
+        &mut self,
+        rows: usize,
+        step: impl FnMut(usize) -> T,
+    ) -> Result<()> {
+        let options = WarmUpOptions::default().with_cache(self.folder.path().join("tuning.json"));
+        let report = burn_fused_ops::warm_up_with(step, rows, &options, &self.device, |_| {})?;
+        self.chosen = report.entries.first().and_then(|entry| Some(entry.plans.last()?.1));
+        Ok(())
+    }
+
     pub fn wants_in(&self, case: &str, dtype: DType) -> bool {
         self.wants(case) && self.device.supports_dtype(dtype)
     }

@@ -88,6 +88,9 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     // What warm-up would multiply by every plan, or does not know of.
     let logits = Tensor::<2>::empty([1, VOCAB], (device, dtype));
     load_and_train(logits.clone())?;
+    if dtype == DType::BF16 {
+        like_deepseek(&options, device)?;
+    }
     let grammar = Tensor::empty([1, VOCAB / 32], (device, DType::I32));
     let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
     let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;
@@ -95,6 +98,37 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     sampler.probabilities(batch.clone()).values.try_into_vec_as::<f32>()?;
     sampler.sample(batch).tokens.try_into_vec_as::<i32>()?;
     Ok(())
+}
+
+/// Experts and latent attention, whose kernels the dtype changes only at their ends.
+fn like_deepseek(options: &WarmUpOptions, device: &Device) -> Result<()> {
+    let empty = |shape: [usize; 3]| Tensor::<3>::empty(shape, (device, DType::BF16));
+    let ints = |len: usize| Tensor::empty([len], (device, DType::I32));
+    let routing = RoutingConfig::new(8).with_sigmoid(true).with_groups([8, 4]);
+    let float = nn::Experts::new(empty([256, 256, 128]), empty([256, 128, 128]), routing)?;
+    let (fp8, rope) =
+        (float.clone().quantize()?, RopeConfig::new(64, 1).with_interleaved(true).init(device)?);
+    let config = KvCacheConfig::latent([2, 16], [512, 64], DType::BF16);
+    let mut caches =
+        [KvCache::new(config, device)?, KvCache::new(config.with_fp8(1.0, 1.0), device)?];
+    let step = |rows: usize| {
+        for cache in &mut caches {
+            let parts = [[rows, 16, 64], [rows, 1, 64], [rows, 1, 512]].map(empty);
+            rope.forward_latent_cached(parts, ints(rows), cache, ints(rows));
+            let pages = Pages::new(ints(rows * 64).reshape([rows, 64]), ints(rows));
+            cache.attend(
+                empty([rows, 16, 576]),
+                &pages,
+                AttentionOptions::default().with_scale(0.1),
+            );
+        }
+        let parts = [192, 192, 128].map(|size| empty([rows, 16, size]));
+        let heads = ragged_attention(parts, ints(2), Default::default()).output;
+        let tokens =
+            batched_linear(heads, empty([16, 128, 128]), Default::default()).narrow(1, 0, 1);
+        fp8.forward(float.forward(tokens, empty([rows, 1, 256])), empty([rows, 1, 256]))
+    };
+    runs_nothing(warm_up_with(step, 4096, options, device, |_| {}))
 }
 
 /// The kernels that only a load or a backward pass launches.

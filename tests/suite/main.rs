@@ -5,6 +5,7 @@ mod attention;
 mod backend;
 mod contract;
 mod decoder;
+mod experts;
 mod failures;
 mod fp8;
 mod layers;
@@ -37,6 +38,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     fp8::register(&mut suite);
     linear::register(&mut suite);
     attention::register(&mut suite);
+    experts::register(&mut suite);
     decoder::register(&mut suite);
     models::register(&mut suite);
     failures::register(&mut suite);

@@ -145,3 +145,9 @@ fn time_ours(recorder: &mut Recorder, name: String, model: &Model, batch: usize)
     parts.into_iter().for_each(|(op, micros)| case.part(op, micros));
     Ok(case)
 }
+
+/// The gate and up projections, and the down projection.
+fn gated(block: &Block) -> &[nn::Projection; 2] {
+    let Mlp::Dense(projections) = &block.mlp else { unreachable!("Llama has no experts") };
+    projections
+}

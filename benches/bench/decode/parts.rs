@@ -1,11 +1,11 @@
 //! Our step by op. Each is timed alone, over every layer's own weights and cache.
 
-use super::{CONTEXT, PAGES, VOCAB, layer_shape, request};
+use super::{CONTEXT, PAGES, VOCAB, gated, layer_shape, request};
 use crate::{inputs::random, timing::graph_time};
 use anyhow::{Context, Result};
 use burn::tensor::{DType, Int, Tensor};
 use burn_fused_models::*;
-use burn_fused_ops::*;
+use burn_fused_ops::{nn::Projection, *};
 
 type Pick = fn(&Block) -> &Projection;
 
@@ -24,8 +24,8 @@ pub fn times(
     let projections: [(&str, Pick); 4] = [
         ("qkv", |layer| &layer.qkv),
         ("output", |layer| &layer.output),
-        ("gate_up", |layer| &layer.gate_up),
-        ("down", |layer| &layer.down),
+        ("gate_up", |layer| &gated(layer)[0]),
+        ("down", |layer| &gated(layer)[1]),
     ];
     for ((name, pick), [_, inputs]) in projections.into_iter().zip(shape.projections()) {
         let input = random([batch, inputs], device);

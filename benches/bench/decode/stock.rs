@@ -8,8 +8,9 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use burn::tensor::{DType, Int, Tensor, activation, capture, module::attention, s};
-use burn_fused_models::{Model, Projection};
+use burn_fused_models::Model;
 use burn_fused_ops::nn::GemmaRmsNorm;
+use burn_fused_ops::nn::Projection;
 use fused_ops_workspace::layer_shape::LayerShape;
 
 /// `[batch, kv_heads, tokens, head_size]`: the queries of each key head, its keys, and its values.
@@ -77,10 +78,10 @@ fn time_with(model: &Model, batch: usize, attend: Attention) -> Result<f64> {
                     &layer.output,
                     attend([queries, keys, values]).reshape([batch, heads * head_size]),
                 );
-            let gate_up = project(&layer.gate_up, norm(&layer.mlp_norm, stream.clone()));
+            let gate_up = project(&super::gated(layer)[0], norm(&layer.mlp_norm, stream.clone()));
             let gated = activation::silu(gate_up.clone().narrow(1, 0, inner))
                 * gate_up.narrow(1, inner, inner);
-            stream = stream + project(&layer.down, gated);
+            stream = stream + project(&super::gated(layer)[1], gated);
         }
         project(model.head.as_ref().expect("a head of its own"), norm(&model.norm, stream))
             .argmax(1)

@@ -1,6 +1,6 @@
 //! What the architectures differ in.
 
-use burn_fused_ops::{Activation, nn::RopeConfig};
+use burn_fused_ops::{Activation, RoutingConfig, nn::RopeConfig};
 
 /// A decoder-only transformer, as a `config.json` describes it.
 #[derive(Debug, Clone)]
@@ -18,6 +18,10 @@ pub struct ModelConfig {
     pub kv_heads: usize,
     /// The columns of a head.
     pub head_size: usize,
+    /// Makes its attention latent (MLA). A head then has `head_size` columns in its queries and keys alone.
+    pub latent: Option<LatentConfig>,
+    /// Makes some of its MLPs mixtures of experts.
+    pub experts: Option<ExpertsConfig>,
     /// The most tokens of a sequence.
     pub context: usize,
     /// What each layer attends to.
@@ -54,6 +58,41 @@ pub struct ModelConfig {
     pub end_tokens: Vec<u32>,
     /// What starts the name of each tensor. The checkpoint's others are not the language model's.
     pub prefix: &'static str,
+    /// The layers after the last that a checkpoint may also have, for multi-token prediction. They are not
+    /// loaded.
+    pub draft_layers: usize,
+}
+
+/// The sizes of multi-head latent attention.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct LatentConfig {
+    /// The width that queries pass through, if they are compressed.
+    pub query_rank: Option<usize>,
+    /// That of the latent, from which every head's key and value follow.
+    pub rank: usize,
+    /// The last columns of a query or a key, which rotate.
+    pub rotary_size: usize,
+    /// The columns of a value.
+    pub value_size: usize,
+}
+
+/// A mixture of experts.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ExpertsConfig {
+    /// For each layer, whether it has one.
+    pub layers: Vec<bool>,
+    /// The routed experts.
+    pub count: usize,
+    /// The width of each one's gate.
+    pub inner: usize,
+    /// That of the shared expert, if there is one.
+    pub shared_inner: Option<usize>,
+    /// How they are chosen.
+    pub routing: RoutingConfig,
+    /// Whether the router has a bias, and computes in f32 whatever the model's dtype.
+    pub corrects_scores: bool,
 }
 
 /// What a layer attends to.

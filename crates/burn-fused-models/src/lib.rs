@@ -1,4 +1,4 @@
-//! Llama, Mistral, Qwen 2 and 3, and Gemma 3, from Hugging Face checkpoints, on [`burn_fused_ops`].
+//! Llama, Mistral, Qwen 2 and 3, Gemma 3 and DeepSeek V3, from Hugging Face checkpoints, on [`burn_fused_ops`].
 //!
 //! - [`ModelFiles`] is a folder, or with the `hub` feature a model on the Hugging Face Hub.
 //! - [`Model`] loads from it, in the checkpoint's dtype or in FP8. It is also a Burn module that trains.
@@ -35,11 +35,13 @@ mod generator;
 mod text;
 
 pub use burn_fused_ops as ops;
-pub use config::{Attention, ModelConfig};
+pub use config::{Attention, ExpertsConfig, LatentConfig, ModelConfig};
 pub use error::Error;
 pub use files::ModelFiles;
 pub use generation::GenerationConfig;
 pub use generator::{Event, Finish, Generator, GeneratorOptions, Job, JobId};
-pub use model::{Block, LoadOptions, LoadProgress, Model, PAGE_SIZE, Projection};
+pub use model::{
+    Block, LatentAttention, LoadOptions, LoadProgress, Mlp, Model, PAGE_SIZE, SparseMlp,
+};
 #[cfg(feature = "text")]
 pub use text::{Message, TextStream, Tokenizer};

@@ -7,6 +7,7 @@
 //!   [`KvCache`], each take one launch and one pass over memory.
 //! - [`nn::Linear`] multiplies by 16-bit weights, at the memory limit for a few tokens.
 //! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
+//! - [`nn::Experts`] is a mixture of experts, in 16 bits or FP8.
 //! - [`Decoder`] prefills prompts, and replays a whole decode step as one graph, with [`KvCache::attend`] for its attention.
 //! - [`warm_up_with`] tunes and compiles a model's step at load, so that no request waits for either.
 //! - [`FusedOps`] has every op on a backend's primitives.
@@ -49,12 +50,13 @@ pub use ops::{
     activation::{
         Activation, activate_into, gelu_and_mul, gelu_quick, gelu_tanh_and_mul, silu_and_mul,
     },
-    attention::{Attended, AttentionOptions, HeadShape, Pages, merge_attention},
+    attention::{Attended, AttentionOptions, HeadShape, Pages, merge_attention, ragged_attention},
     concat::{concat_mla_absorb_q, concat_mla_k},
+    experts::{ExpertsOptions, Routing, RoutingConfig, route},
     gemm::{Fp8Weights, GemmOptions},
     kv_cache::{Downcast, Fp8Buffer, KvCache, KvCacheConfig, downcast_fp8},
     layer_norm::{LayerNormOptions, add_layer_norm, layer_norm},
-    linear::{LinearOptions, linear, linear_with},
+    linear::{LinearOptions, batched_linear, linear, linear_with},
     quantize::{Fp8Activations, add_rms_norm_fp8, quantize_fp8, rms_norm_fp8, silu_and_mul_fp8},
     rms_norm::{NormOptions, Normed, add_rms_norm, add_rms_norm_into, rms_norm, rms_norm_into},
     rope::{PackedQkv, RopeScaling, Yarn},
@@ -80,12 +82,13 @@ pub use warmup::{WarmUpProgress, WarmUpReport, enable_kernel_cache, warm_up, war
 /// The arguments and results of the traits under [`FusedOps`], which hold a backend's primitives.
 pub mod primitives {
     pub use crate::ops::{
-        attention::{AttentionInputs, AttentionPart},
+        attention::{AttentionInputs, AttentionPart, RaggedInputs},
+        experts::Mixture,
         gemm::Fp8Layer,
         kv_cache::{KvStores, KvWrite},
         layer_norm::Affine,
         quantize::Fp8Rows,
-        rope::{HeadNorms, MaybeKvStores, RopeCache, RopeInputs, Rotated},
+        rope::{HeadNorms, LatentInputs, MaybeKvStores, RopeCache, RopeInputs, Rotated},
         sampling::{Drawn, MaybeLogprobs, SamplerInputs, SamplerState},
     };
     pub use crate::support::arguments::{MaybeFloat, MaybeInt};

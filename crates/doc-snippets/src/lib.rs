@@ -50,6 +50,31 @@ fn fp8(
     Ok(())
 }
 
+fn experts(
+    checkpoint: Checkpoint,
+    device: Device,
+    bias: Tensor<1>,
+    [shared_gate_up, shared_down]: [Projection; 2],
+    [tokens, router_logits]: [Tensor<2>; 2],
+) -> Result<(), Error> {
+    experts_1!();
+    Ok(())
+}
+
+fn latent_attention(
+    pages: usize,
+    device: Device,
+    rope: Rope,
+    [q_rope, k_rope, latents, q_nope]: [Tensor<3>; 4],
+    [key_weights, value_weights]: [Tensor<3>; 2],
+    [positions, slots]: [Tensor<1, Int>; 2],
+    table: Pages,
+    scale: f32,
+) -> Result<(), Error> {
+    experts_2!();
+    Ok(())
+}
+
 fn ops() {
     ops_1!();
 }

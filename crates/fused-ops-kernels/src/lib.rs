@@ -14,6 +14,7 @@ pub mod common;
 pub mod activation;
 pub mod attention;
 pub mod concat;
+pub mod experts;
 pub mod gemm;
 pub mod kv_cache;
 pub mod layer_norm;

@@ -60,7 +60,7 @@ impl Activation {
         }
     }
 
-    fn times(self, x: f64, up: f64) -> Expected {
+    pub(crate) fn times(self, x: f64, up: f64) -> Expected {
         let scale = x * up;
         // Roundings in an exponent become a relative error in proportion to it. Past f32's range
         // the sigmoid is 0.

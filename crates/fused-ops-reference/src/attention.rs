@@ -23,7 +23,7 @@ impl Scoring {
 }
 
 /// `softmax(scores) × values`, over `tokens` that are each a key and a value, and the log-sum-exp. With
-/// none it is zeros.
+/// none it is zeros, as wide as the query.
 ///
 /// A score's roundings grow with the root of the head size, in proportion to its terms, and each
 /// turns into a relative error of a weight and of the total. The exponent's own rounding is in
@@ -70,5 +70,6 @@ pub fn attend(
     };
     let log = max + total.ln();
     let slack = relative + 4.0 * (log.abs() + total.ln().abs()) * EPSILON;
-    ((0..query.len()).map(column).collect(), Expected { value: log, slack })
+    let columns = tokens.first().map_or(query.len(), |[_, value]| value.len());
+    ((0..columns).map(column).collect(), Expected { value: log, slack })
 }

@@ -7,6 +7,7 @@ pub mod inputs;
 
 mod activation;
 mod attention;
+pub mod experts;
 pub mod gemm;
 mod layer_norm;
 mod linear;

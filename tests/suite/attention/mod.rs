@@ -1,5 +1,7 @@
 mod decode;
+mod latent;
 mod prefill;
+mod ragged;
 mod sinks;
 
 use crate::{
@@ -7,15 +9,17 @@ use crate::{
     support::*,
 };
 use burn::tensor::{DType, Device, Tensor};
-use burn_fused_ops::{AttentionOptions, KvCache, KvCacheConfig, Pages, Plan};
+use burn_fused_ops::{AttentionOptions, KvCache, KvCacheConfig, Pages, Plan, nn::RopeConfig};
 use fused_ops_reference::{Expected, Scoring, attend, bounds::Format, fp8};
-use fused_ops_workspace::tensors::weights_of;
+use fused_ops_workspace::tensors::{format_of, weights_of};
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 pub fn register(suite: &mut Suite) {
     decode::register(suite);
     prefill::register(suite);
     sinks::register(suite);
+    latent::register(suite);
+    ragged::register(suite);
 }
 
 fn config(page_size: usize, heads: [usize; 2], dtype: DType) -> KvCacheConfig {
@@ -69,8 +73,12 @@ impl Case {
         Self { starts: Some(starts), ..self }
     }
 
-    /// Writes every slot.
-    fn fill(&mut self, [keys, values]: [Tensor<3>; 2]) {
+    /// Writes every slot. A latent cache takes only the keys.
+    fn fill(&mut self, [keys, mut values]: [Tensor<3>; 2]) {
+        let latent = self.cache.config().latent_size;
+        if let Some(latent) = latent {
+            values = keys.clone().narrow(2, 0, latent);
+        }
         self.held = [keys.clone(), values.clone()].map(read);
         for (held, scale) in
             self.held.iter_mut().zip(self.cache.config().fp8_scales.into_iter().flatten())
@@ -80,16 +88,28 @@ impl Case {
             held.iter_mut().flatten().for_each(|value| *value = through(*value));
         }
         let slots = i32s(&(0..keys.dims()[0] as i32).collect::<Vec<_>>(), &keys.device());
-        self.cache.write(keys, values, slots);
+        let Some(latent) = latent else { return self.cache.write(keys, values, slots) };
+        // Position 0 does not rotate.
+        let rotary = keys.clone().narrow(2, latent, keys.dims()[2] - latent);
+        let rope = RopeConfig::new(rotary.dims()[2], 1).init(&keys.device()).unwrap();
+        rope.forward_latent_cached(
+            [rotary.clone(), rotary, values],
+            slots.zeros_like(),
+            &mut self.cache,
+            slots,
+        );
     }
 
     /// Changes the keys and values.
     fn edit(&mut self, edit: impl FnOnce(&mut [Vec<Vec<f32>>; 2])) {
         let (config, device) = (self.cache.config(), &self.queries.device());
-        let shape = [config.pages * config.page_size, config.kv_heads, config.head_size];
+        let shape = [config.pages * config.page_size, config.kv_heads];
         edit(&mut self.held);
+        let heads = |rows: &Vec<Vec<f32>>| tensor(rows, config.dtype, device).unsqueeze::<3>();
         self.fill(
-            self.held.each_ref().map(|rows| tensor(rows, config.dtype, device).reshape(shape)),
+            self.held
+                .each_ref()
+                .map(|rows| heads(rows).reshape([shape[0], shape[1], rows[0].len()])),
         );
     }
 
@@ -114,6 +134,25 @@ impl Case {
             .collect()
     }
 
+    /// Among its sequence's queries.
+    fn place(&self, token: usize) -> usize {
+        let firsts = self.starts.iter().flatten().map(|&first| first as usize);
+        token - firsts.filter(|&first| first <= token).max().unwrap_or(token)
+    }
+
+    /// What `plan` rounds the weights to. Tensor cores take a latent of 512 in any.
+    fn weights(&self, plan: Plan) -> Format {
+        let (dtype, cores) = (
+            self.queries.dtype(),
+            hardware(&self.queries.device()).and_then(|own| own.tensor_cores.mma),
+        );
+        if self.cache.config().latent_size == Some(512) && cores.is_some() {
+            format_of(dtype)
+        } else {
+            weights_of(plan, dtype)
+        }
+    }
+
     pub fn pages(&self) -> Pages {
         let device = &self.queries.device();
         let table =
@@ -136,26 +175,35 @@ impl Case {
             let kv_head = row % heads / (heads / kv_heads);
             let held =
                 |slot: usize| self.held.each_ref().map(|held| &held[slot * kv_heads + kv_head][..]);
-            let tokens: Vec<_> =
-                self.seen(row / heads, options.window).into_iter().map(held).collect();
+            let mut seen = self.seen(row / heads, options.window);
+            if options.prefix_only {
+                seen.truncate(seen.len().saturating_sub(self.place(row / heads) + 1));
+            }
+            let tokens: Vec<_> = seen.into_iter().map(held).collect();
             let sink = self.sinks.as_ref().map_or(-INF, |sinks| sinks[row % heads]);
-            attend(query, &tokens, Scoring { scale, soft_cap: options.soft_cap, sink, weights })
+            let (mut output, log) = attend(
+                query,
+                &tokens,
+                Scoring { scale, soft_cap: options.soft_cap, sink, weights },
+            );
+            output.truncate(self.held[1][0].len());
+            (output, log)
         };
         read(self.queries.clone()).iter().enumerate().map(head).unzip()
     }
 
     pub fn want(&self, options: AttentionOptions) -> Vec<Vec<Expected>> {
-        self.want_with(options, weights_of(options.plan, self.queries.dtype())).0
+        self.want_with(options, self.weights(options.plan)).0
     }
 
     /// With sinks it also checks the log-sum-exp.
     #[track_caller]
     pub fn check(&mut self, options: AttentionOptions, plans: &[Plan]) {
         let (pages, queries) = (self.pages(), self.queries.clone());
-        let format = |plan: &Plan| weights_of(*plan, queries.dtype());
-        for plans in plans.chunk_by(|left, right| format(left) == format(right)) {
-            let (want, logs) = self.want_with(options, format(&plans[0]));
-            for &plan in plans {
+        let plans = Vec::from_iter(plans.iter().map(|&plan| (plan, self.weights(plan))));
+        for plans in plans.chunk_by(|left, right| left.1 == right.1) {
+            let (want, logs) = self.want_with(options, plans[0].1);
+            for &(plan, _) in plans {
                 let (context, options) = (
                     format!("{:?} {options:?}, {plan}", self.cache.config()),
                     options.with_plan(plan),

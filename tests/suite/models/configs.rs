@@ -7,6 +7,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Nothing;
         gemma_has_transformers_defaults,
         yarn_has_transformers_settings,
+        deepseek_has_transformers_scale,
+        deepseeks_draft_layer_is_left_alone,
         a_generation_config_gives_the_sampling,
         what_is_wrong_is_named_before_the_load,
         a_model_too_large_for_the_device_is_refused,
@@ -40,6 +42,27 @@ fn yarn_has_transformers_settings(_: &Device) {
         json!({"type": "yarn", "factor": 40, "mscale": 1, "mscale_all_dim": 1, "truncate": false});
     let want = Yarn::new(40.0, 4096).with_attention_factor(1.0).with_truncate(false);
     assert_eq!(scaling(balanced), RopeScaling::Yarn(want));
+}
+
+fn deepseek_has_transformers_scale(_: &Device) {
+    let yarn = json!({"type": "yarn", "factor": 40, "mscale": 1, "mscale_all_dim": 1, "original_max_position_embeddings": 4096});
+    let config =
+        ModelConfig::parse(&json!({"model_type": "deepseek_v3", "rope_scaling": yarn})).unwrap();
+    assert!((config.scale - 0.135_234).abs() < 1e-6 && config.rope.interleaved, "{config:?}");
+    assert_eq!(
+        (config.rope.rotary_dim, config.experts.unwrap().layers[2..4].to_vec()),
+        (64, vec![false, true])
+    );
+}
+
+fn deepseeks_draft_layer_is_left_alone(device: &Device) {
+    let shorter = edited("deepseek-v3", |config| config["num_hidden_layers"] = json!(1));
+    assert_eq!(load(shorter.path(), in_f32(), device).unwrap().blocks.len(), 1);
+    let shortest = edited("deepseek-v3", |config| config["num_hidden_layers"] = json!(0));
+    assert_refused(
+        load(shortest.path(), in_f32(), device),
+        "does not use the tensors [\"model.layers.1.",
+    );
 }
 
 fn a_generation_config_gives_the_sampling(_: &Device) {
@@ -96,6 +119,18 @@ fn what_is_wrong_is_named_before_the_load(device: &Device) {
             json!({"layer_types": ["full_attention", "linear_attention"]}),
             "`linear_attention`",
         ),
+        ("qwen3-moe", json!({"num_local_experts": 6}), "is not part of 6 experts"),
+        ("qwen3-moe", json!({"num_local_experts": 8}), "no tensor `model.layers.1.mlp.experts.7."),
+        ("qwen3-moe", json!({"num_experts_per_tok": 8}), "top_k: wanted 1 to 7"),
+        ("qwen3-moe", json!({"mlp_only_layers": []}), "no tensor `model.layers.0.mlp."),
+        (
+            "deepseek-v3",
+            json!({"moe_intermediate_size": 36, "n_shared_experts": 1}),
+            "has the shape [9, 36, 36]",
+        ),
+        ("deepseek-v3", json!({"n_group": 2}), "a divisor of 9 experts"),
+        ("deepseek-v3", json!({"scoring_func": "softmax"}), "scoring_func is \"softmax\""),
+        ("deepseek-v3", json!({"num_key_value_heads": 1}), "num_key_value_heads"),
         ("gemma3", json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
         ("gemma3", json!({"query_pre_attn_scalar": 0}), "query_pre_attn_scalar is 0"),
     ] {

@@ -11,8 +11,17 @@ use serde_json::{Value, json};
 use std::{fs, path::PathBuf};
 use tempfile::TempDir;
 
-const MODELS: [&str; 7] =
-    ["llama2", "llama3", "mistral", "qwen2", "qwen3", "gemma3", "gemma3-vision"];
+const MODELS: [&str; 9] = [
+    "llama2",
+    "llama3",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gemma3",
+    "gemma3-vision",
+    "qwen3-moe",
+    "deepseek-v3",
+];
 
 pub fn register(suite: &mut Suite) {
     for name in MODELS {
@@ -23,7 +32,7 @@ pub fn register(suite: &mut Suite) {
             test,
         );
     }
-    tests!(suite, Needs::Nothing; a_wrong_setting_changes_the_tokens, a_model_quantises_at_load);
+    tests!(suite, Needs::Nothing; a_wrong_setting_changes_the_tokens, a_model_quantises_at_load, fp8_checkpoints_give_transformers_logits, latent_attention_is_the_same_in_each_form);
     tests!(suite, Needs::Matmul; one_definition_trains_and_serves);
     configs::register(suite);
     generator::register(suite);
@@ -95,8 +104,17 @@ impl Expectations {
         error.iter::<f32>().sum::<f32>() * if dtype == DType::F32 { 8.0 } else { 2.0 }
     }
 
+    /// In 16 bits it leaves out the tokens that are so near a tie that they may go to other experts.
     fn error_of(&self, logits: Tensor<2>) -> f32 {
-        let got = read(logits).concat();
+        let (is_coarse, mut rows) = (logits.dtype() != DType::F32, read(logits));
+        if is_coarse && let Ok(ties) = self.stored.floats("near_ties") {
+            assert!(ties.shape()[0] < rows.len() / 2);
+            for token in ties.iter::<f32>().map(|token| token as usize) {
+                let width = rows[token].len();
+                rows[token].copy_from_slice(&self.logits[token * width..][..width]);
+            }
+        }
+        let got = rows.concat();
         assert!(got.len() == self.logits.len() && got.iter().all(|logit| logit.is_finite()));
         got.iter().zip(&self.logits).map(|(got, want)| (got - want).abs()).fold(0.0, f32::max)
     }
@@ -145,6 +163,12 @@ fn a_wrong_setting_changes_the_tokens(_: &Device) {
         ("gemma3", "/rope_parameters/sliding_attention/rope_theta", json!(10_000)),
         ("gemma3-vision", "/text_config/rope_scaling/factor", json!(1)),
         ("gemma3-vision", "/text_config/query_pre_attn_scalar", json!(10)),
+        ("qwen3-moe", "/norm_topk_prob", json!(false)),
+        ("qwen3-moe", "/num_experts_per_tok", json!(2)),
+        ("deepseek-v3", "/topk_group", json!(3)),
+        ("deepseek-v3", "/routed_scaling_factor", json!(1)),
+        ("deepseek-v3", "/rope_interleave", json!(false)),
+        ("deepseek-v3", "/rope_parameters/mscale_all_dim", json!(2)),
     ] {
         let (want, wrong) = (
             Expectations::of(name),
@@ -168,13 +192,42 @@ fn a_model_quantises_at_load(device: &Device) {
             (Expectations::of(name), load(folder(name), in_f32().with_fp8(true), device).unwrap());
         let logits = want.scores(&model);
         assert!(model.is_fp8() && want.error_of(logits.clone()) <= 16.0 * want.bound(DType::BF16));
-        let got = read(logits).concat();
-        let dot =
-            |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(a, b)| a * b).sum::<f32>();
-        let cosine =
-            dot(&got, &want.logits) / (dot(&got, &got) * dot(&want.logits, &want.logits)).sqrt();
+        let cosine = cosine(&read(logits).concat(), &want.logits);
         assert!(cosine > 0.98, "{name}: {cosine}");
     }
+}
+
+fn cosine(left: &[f32], right: &[f32]) -> f32 {
+    let dot = |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(a, b)| a * b).sum::<f32>();
+    dot(left, right) / (dot(left, left) * dot(right, right)).sqrt()
+}
+
+/// Transformers ran these with their weights widened. Our activations are FP8 too, which sends a few tokens
+/// to other experts, so it is the median token whose logits must correlate.
+fn fp8_checkpoints_give_transformers_logits(device: &Device) {
+    for name in ["qwen3-moe-fp8", "deepseek-v3-fp8", "qwen3-moe", "deepseek-v3"] {
+        let (want, options) = (Expectations::of(name), in_f32().with_fp8(!name.ends_with("fp8")));
+        let model = load(folder(name), options, device).unwrap();
+        let rows = read(want.scores(&model));
+        let mut cosines = Vec::from_iter(
+            rows.iter().zip(want.logits.chunks(rows[0].len())).map(|(got, want)| cosine(got, want)),
+        );
+        cosines.sort_by(f32::total_cmp);
+        assert!(model.is_fp8() && cosines[cosines.len() / 2] > 0.98, "{name}: {cosines:?}");
+    }
+}
+
+/// A chunk of 8 tokens is absorbed, a longer one is expanded and merged with its prefix, and `forward` has no
+/// cache.
+fn latent_attention_is_the_same_in_each_form(device: &Device) {
+    let (want, model) =
+        (Expectations::of("deepseek-v3"), load(folder("deepseek-v3"), in_f32(), device).unwrap());
+    let text = Vec::from_iter(want.text().into_iter().map(|token| token as i32));
+    let uncached = model.forward(i32s(&text.repeat(2), device).reshape([2, text.len()]));
+    assert!(want.error_of(uncached.narrow(0, 1, 1).squeeze_dim(0)) <= want.bound(DType::F32));
+    let mut generator =
+        Generator::with_options(model, &untuned().with_prefill_tokens(10), |_| {}).unwrap();
+    assert_eq!(generator.generate(&want.prompt, want.answer.len()).unwrap(), want.answer);
 }
 
 fn one_definition_trains_and_serves(device: &Device) {

@@ -1,7 +1,9 @@
 use super::draw::*;
 use crate::{layers::assert_rows, linear, support::*};
 use burn::tensor::Device;
-use burn_fused_ops::{Fp8Activations, GemmOptions, LinearOptions, Plan, linear_with, quantize_fp8};
+use burn_fused_ops::{
+    Fp8Activations, GemmOptions, LinearOptions, Plan, batched_linear, linear_with, quantize_fp8,
+};
 use fused_ops_reference::{
     gemm::{self as reference, BLOCK, Operand, Values},
     inputs::noise,
@@ -10,7 +12,7 @@ use fused_ops_workspace::gemm::{input, layer, precision_of};
 use rand::RngExt;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite, Needs::Nothing; the_gemm_holds_on_codes, the_gemm_holds_on_quantised_views, linear_holds);
+    tests!(suite, Needs::Nothing; the_gemm_holds_on_codes, the_gemm_holds_on_quantised_views, linear_holds, batched_linear_holds);
 }
 
 fn linear_holds(device: &Device) {
@@ -26,6 +28,21 @@ fn linear_holds(device: &Device) {
         let got = linear_with(input, weight, bias, LinearOptions::default().with_plan(plan));
         let want = linear::want(&tokens, &weights, biases.as_ref().map(|biases| &biases[0][..]));
         assert_rows(got, want, &format!("{shape:?} to {outputs}, {plan}, {}", draw.context()));
+    });
+}
+
+fn batched_linear_holds(device: &Device) {
+    for_each_draw(device, |draw| {
+        let (tokens, dims @ [heads, outputs, inputs]) =
+            (draw.size(40), [draw.size(5), draw.size(70), draw.size(200)]);
+        let ((rows, input), (weights, weight)) =
+            (draw.tensor([tokens, heads, inputs]), draw.tensor(dims));
+        let plan = draw.plan(Plan::for_batched_linear(tokens, dims, draw.dtype, device));
+        let got = batched_linear(input, weight, LinearOptions::default().with_plan(plan));
+        let head =
+            |(row, head): (usize, &[Vec<f32>])| linear::want(&rows[row..=row], head, None).concat();
+        let want = (0..rows.len()).zip(weights.chunks(outputs).cycle()).map(head);
+        assert_rows(got, want, &format!("{tokens} by {dims:?}, {plan}, {}", draw.context()));
     });
 }
 

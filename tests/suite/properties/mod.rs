@@ -2,6 +2,7 @@
 
 mod attention;
 pub mod draw;
+mod experts;
 mod gemm;
 mod gradients;
 mod layers;
@@ -13,4 +14,5 @@ pub fn register(suite: &mut crate::support::Suite) {
     gradients::register(suite);
     attention::register(suite);
     gemm::register(suite);
+    experts::register(suite);
 }

@@ -23,6 +23,7 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
 
         "mov_b32" | "accvgpr_read_b32" | "accvgpr_write_b32" => op.unary(|a: u32| a),
         "mov_b64" => op.unary(|a: u64| a),
+        "bcnt_u32_b32" => op.binary(|a: u32, b: u32| a.count_ones().wrapping_add(b)),
         "cndmask_b32" => op.select::<u32>(),
 
         "add_u32" | "add_nc_u32" => op.binary(u32::wrapping_add),

@@ -8,10 +8,10 @@ use burn_fused_ops::{Activation, nn::RopeConfig};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-const MAX_LAYERS: usize = 1 << 12;
-const MAX_SIZE: usize = 1 << 24;
+pub const MAX_LAYERS: usize = 1 << 12;
+pub const MAX_SIZE: usize = 1 << 24;
 /// Of the heads, and of a head's columns, as attention takes them.
-const MAX_HEADS: usize = 1024;
+pub const MAX_HEADS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Keys(pub Value);
@@ -47,6 +47,14 @@ impl Keys {
             all.extend(own);
         }
         Self(defaults)
+    }
+
+    /// With the value of `alias` under `key`, if it has one.
+    pub fn or_named(mut self, key: &str, alias: &str) -> Self {
+        if let Some(value) = self.0.get(alias).cloned() {
+            self.0[key] = value;
+        }
+        self
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, Error> {
@@ -102,6 +110,8 @@ impl Keys {
             heads,
             kv_heads,
             head_size,
+            latent: None,
+            experts: None,
             context: self.size("max_position_embeddings", i32::MAX as usize)?,
             layers: vec![Attention::Full; layers],
             rope: self.rope(head_size)?,
@@ -120,6 +130,7 @@ impl Keys {
             is_tied: self.flag("tie_word_embeddings")?,
             end_tokens: TokenIds::into_vec(self.get("eos_token_id")?),
             prefix: "",
+            draft_layers: 0,
         })
     }
 

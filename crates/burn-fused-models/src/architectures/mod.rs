@@ -1,6 +1,7 @@
 //! From a `config.json` to a [`ModelConfig`]. An architecture is a file with transformers' defaults for
 //! it, and what it changes in the plain block.
 
+mod deepseek;
 mod gemma3;
 mod keys;
 mod llama;
@@ -19,11 +20,13 @@ use serde_json::Value;
 type Architecture = fn(Keys) -> Result<ModelConfig, Error>;
 
 /// By `model_type`.
-const ARCHITECTURES: [(&str, Architecture); 6] = [
+const ARCHITECTURES: [(&str, Architecture); 8] = [
     ("llama", llama::config),
     ("mistral", mistral::config),
     ("qwen2", qwen::second),
     ("qwen3", qwen::third),
+    ("qwen3_moe", qwen::mixture),
+    ("deepseek_v3", deepseek::config),
     ("gemma3_text", gemma3::text),
     ("gemma3", gemma3::multimodal),
 ];

@@ -1,28 +1,32 @@
 //! The decoder block of every architecture.
 
-use super::projection::{Projection, Stream};
+use super::{LatentAttention, Mlp, stream::Stream};
 use crate::config::ModelConfig;
 use burn::{module::Module, tensor::Tensor};
-use burn_fused_ops::{NormOptions, PackedQkv, nn::GemmaRmsNorm};
+use burn_fused_ops::{
+    NormOptions, PackedQkv,
+    nn::{GemmaRmsNorm, Projection},
+};
 
-/// Attention, and then a gated MLP.
+/// Attention, and then an MLP.
 #[derive(Module, Debug)]
 #[non_exhaustive]
 pub struct Block {
     /// Before attention.
     pub attention_norm: GemmaRmsNorm,
-    /// The queries, the keys and the values, as one layer.
+    /// The queries, the keys and the values, as one layer. Latent attention has a latent and a rotary key
+    /// in place of the last two.
     pub qkv: Projection,
     /// Of each query head, and of each key head.
     pub head_norms: Option<[GemmaRmsNorm; 2]>,
+    /// Makes attention latent.
+    pub latent: Option<LatentAttention>,
     /// After attention.
     pub output: Projection,
     /// Before the MLP.
     pub mlp_norm: GemmaRmsNorm,
-    /// The gate and the up projection, as one layer.
-    pub gate_up: Projection,
-    /// After the gate.
-    pub down: Projection,
+    /// Dense, or a mixture of experts.
+    pub mlp: Mlp,
     /// Of attention's output, and of the MLP's.
     pub post_norms: Option<[GemmaRmsNorm; 2]>,
 }
@@ -39,10 +43,10 @@ impl Block {
             Some(norms) => Stream { residual, update: Some(norms[half].forward(update)) },
             None => Stream { residual, update: Some(update) },
         };
-        let (qkv, residual) = self.qkv.after_norm(&self.attention_norm, stream);
+        let (qkv, residual) = stream.projected(&self.attention_norm, &self.qkv);
         let stream = joining(residual, self.output.forward(attend(qkv)), 0);
-        let (gate_up, residual) = self.gate_up.after_norm(&self.mlp_norm, stream);
-        joining(residual, self.down.after_gate(config.activation, gate_up), 1)
+        let (update, residual) = self.mlp.forward(stream, &self.mlp_norm, config.activation);
+        joining(residual, update, 1)
     }
 
     /// How its projection splits.

@@ -10,7 +10,8 @@ impl Model {
     /// its attention takes memory in proportion to the square of `len`.
     ///
     /// # Panics
-    /// If `len` is more than the context, or autodiff tracks the input of an FP8 projection.
+    /// If `len` is more than the context, or autodiff tracks the input of an FP8 projection, a mixture of
+    /// experts or latent attention.
     pub fn forward(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
         let ([batch, len], device, context) = (tokens.dims(), tokens.device(), self.config.context);
         assert!(
@@ -23,6 +24,11 @@ impl Model {
         let unit = Temperature::new(&[1.0], &device).expect("a valid temperature");
 
         let stream = self.run(tokens.reshape([batch * len]), self.blocks.len(), |layer, qkv| {
+            if let Some(latent) = &self.blocks[layer].latent {
+                let starts =
+                    Tensor::arange(0..batch as i64 + 1, (&device, DType::I32)) * len as i32;
+                return latent.forward(qkv, &self.rope, [positions.clone(), starts]);
+            }
             let heads = self.blocks[layer].heads(&self.config);
             let qkv = self.rope_of(layer).forward_packed(qkv, &heads, positions.clone());
             let window = self.config.layers[layer].window().unwrap_or(len).min(len) as i32;

@@ -1,9 +1,10 @@
 //! Making a model, with every check before the long work.
 
 use super::{
-    Block, Model, Projection,
-    layout::{Joined, Layout, Norm},
-    weights::{Random, Stored, Weights, weight_of},
+    Model,
+    builder::Builder,
+    layout::Layout,
+    weights::{Random, Stored, weight_of},
 };
 use crate::{
     config::ModelConfig,
@@ -11,14 +12,8 @@ use crate::{
     files::ModelFiles,
     generation::GenerationConfig,
 };
-use burn::{
-    module::Param,
-    tensor::{DType, Device},
-};
-use burn_fused_ops::{
-    check_device, device_memory,
-    nn::{Fp8Linear, GemmaRmsNorm, RopeConfig},
-};
+use burn::tensor::{DType, Device};
+use burn_fused_ops::check_device;
 
 /// How a [`Model`] is made.
 #[derive(Debug, Clone, Copy)]
@@ -26,7 +21,7 @@ use burn_fused_ops::{
 pub struct LoadOptions {
     /// By default the checkpoint's, or f32 if the device lacks that.
     pub dtype: Option<DType>,
-    /// Quantises the blocks' projections, on the device. The head stays as it is, since its errors go
+    /// Quantises the blocks' projections and experts, on the device. The head stays as it is, since its errors go
     /// straight into the logits. Weights that are FP8 already stay so anyway.
     pub fp8: bool,
     /// The most tokens of a sequence, unless the model's own limit is lower. 8,192 by default.
@@ -106,8 +101,8 @@ impl Model {
         let dtype =
             options.dtype_or(checkpoint.dtype(&weight_of(layout.embedding.names()[0]))?, device)?;
         let weights = Stored { checkpoint, dtype, device };
-        weights.check(&layout, config.prefix)?;
-        let model = Builder { weights, config, options, dtype, device }.build(&layout, progress)?;
+        weights.check(&layout, &config)?;
+        let model = Builder::build(weights, config, &layout, options, (dtype, device), progress)?;
         Ok(Self { generation, ..model })
     }
 
@@ -135,101 +130,6 @@ impl Model {
         let (layout, dtype) =
             (Layout::new(&config, |_| false), options.dtype_or(DType::F32, device)?);
         let weights = Random { dtype, device, gemma_norms: config.gemma_norms };
-        Builder { weights, config, options, dtype, device }.build(&layout, |_| {})
-    }
-}
-
-struct Builder<'a, W> {
-    weights: W,
-    config: ModelConfig,
-    options: &'a LoadOptions,
-    dtype: DType,
-    device: &'a Device,
-}
-
-impl<W: Weights> Builder<'_, W> {
-    fn build(
-        &self,
-        layout: &Layout,
-        mut progress: impl FnMut(LoadProgress),
-    ) -> Result<Model, Error> {
-        let (fp8, context) = (self.options.fp8, self.options.context.min(self.config.context));
-        ensure!(context > 0, Input, "a model needs a context of at least one token");
-        let sizes = layout.tables().map(|table| self.bytes(table, false));
-        let total = sizes.chain(layout.projections().map(|joined| self.bytes(joined, fp8))).sum();
-        if let Some(available) = device_memory(self.device).filter(|&available| available < total) {
-            return Err(Error::TooLarge { needed: total, available });
-        }
-        let rope = |mut rope: RopeConfig| {
-            rope.max_positions = context;
-            rope.init(self.device)
-        };
-        let (rope, sliding_rope) =
-            (rope(self.config.rope)?, self.config.sliding_rope.map(rope).transpose()?);
-
-        progress(LoadProgress { done: 0, total });
-        let embedding = Param::from_tensor(self.weights.embedding(&layout.embedding)?);
-        let mut done = self.bytes(&layout.embedding, false);
-        let mut projection = |joined: &Joined, quantizes: bool| {
-            let projection = self.projection(joined, quantizes);
-            done += self.bytes(joined, quantizes);
-            progress(LoadProgress { done, total });
-            projection
-        };
-        let mut blocks = Vec::new();
-        for block in &layout.blocks {
-            blocks.push(Block {
-                attention_norm: self.norm(&block.attention_norm)?,
-                qkv: projection(&block.qkv, fp8)?,
-                head_norms: self.norms(&block.head_norms)?,
-                output: projection(&block.output, fp8)?,
-                mlp_norm: self.norm(&block.mlp_norm)?,
-                gate_up: projection(&block.gate_up, fp8)?,
-                down: projection(&block.down, fp8)?,
-                post_norms: self.norms(&block.post_norms)?,
-            });
-        }
-        Ok(Model {
-            config: ModelConfig { context, ..self.config.clone() },
-            generation: GenerationConfig::of(&self.config),
-            embedding,
-            blocks,
-            norm: self.norm(&layout.norm)?,
-            head: layout.head.as_ref().map(|head| projection(head, false)).transpose()?,
-            rope,
-            sliding_rope,
-        })
-    }
-
-    fn bytes(&self, joined: &Joined, quantizes: bool) -> u64 {
-        joined.weights()
-            * if quantizes || self.weights.is_fp8(joined) { 1 } else { self.dtype.size() as u64 }
-    }
-
-    fn projection(&self, joined: &Joined, quantizes: bool) -> Result<Projection, Error> {
-        Ok(match self.weights.projection(joined)? {
-            Projection::Float(layer) if quantizes => {
-                let (weight, bias) =
-                    (layer.weight.val().transpose(), layer.bias.as_ref().map(Param::val));
-                Projection::Fp8(Fp8Linear::from_weight(weight, bias)?)
-            }
-            other => other,
-        })
-    }
-
-    fn norm(&self, norm: &Norm) -> Result<GemmaRmsNorm, Error> {
-        let gamma = Param::from_tensor(self.weights.norm(norm)?);
-        Ok(GemmaRmsNorm {
-            gamma,
-            epsilon: self.config.epsilon.into(),
-            gemma: self.config.gemma_norms,
-        })
-    }
-
-    fn norms(&self, norms: &Option<[Norm; 2]>) -> Result<Option<[GemmaRmsNorm; 2]>, Error> {
-        norms
-            .as_ref()
-            .map(|[first, second]| Ok([self.norm(first)?, self.norm(second)?]))
-            .transpose()
+        Builder::build(weights, config, &layout, options, (dtype, device), |_| {})
     }
 }

@@ -1,17 +1,21 @@
 //! The model: an embedding, the blocks, and a head.
 
 mod block;
+mod builder;
 mod dense;
+mod latent;
 mod layout;
 mod load;
+mod mlp;
 mod paged;
-mod projection;
+mod stream;
 mod weights;
 
 pub use block::Block;
+pub use latent::LatentAttention;
 pub use load::{LoadOptions, LoadProgress};
+pub use mlp::{Mlp, SparseMlp};
 pub use paged::PAGE_SIZE;
-pub use projection::Projection;
 
 use crate::{
     config::{Attention, ModelConfig},
@@ -23,9 +27,9 @@ use burn::{
 };
 use burn_fused_ops::{
     linear,
-    nn::{GemmaRmsNorm, Rope},
+    nn::{GemmaRmsNorm, Projection, Rope},
 };
-use projection::Stream;
+use stream::Stream;
 
 /// A language model. A [`Generator`](crate::Generator) serves it, as does a
 /// [`Decoder`](burn_fused_ops::Decoder) of your own, and [`forward`](Self::forward) trains it.
@@ -60,7 +64,7 @@ impl Model {
 
     /// Whether any block's projections are FP8.
     pub fn is_fp8(&self) -> bool {
-        self.blocks.iter().any(|block| matches!(block.gate_up, Projection::Fp8(_)))
+        self.blocks.iter().any(|block| block.mlp.is_fp8())
     }
 
     /// Runs the first `layers` blocks. `attend` takes a layer's number and its packed projection.
@@ -81,7 +85,7 @@ impl Model {
 
     fn logits(&self, stream: Stream) -> Tensor<2> {
         let logits = match &self.head {
-            Some(head) => head.after_norm(&self.norm, stream).0,
+            Some(head) => stream.projected(&self.norm, head).0,
             None => linear(stream.normed(&self.norm).0, self.embedding.val(), None),
         };
         self.config.logit_cap.into_iter().fold(logits, |logits, cap| (logits / cap).tanh() * cap)

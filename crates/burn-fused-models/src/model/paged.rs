@@ -16,11 +16,16 @@ impl Model {
     /// # Errors
     /// If memory is short.
     pub fn caches(&self, [pages, window_pages]: [usize; 2]) -> Result<Vec<KvCache>, Error> {
-        let (heads, device) =
-            ([self.config.kv_heads, self.config.head_size], self.embedding.val().device());
+        let (config, dtype, device) = (&self.config, self.dtype(), self.embedding.val().device());
         let cache = |layer: usize| {
-            let pages = self.sliding_window(layer).map_or(pages, |_| window_pages);
-            Ok(KvCache::new(KvCacheConfig::new([pages, PAGE_SIZE], heads, self.dtype()), &device)?)
+            let pages = [self.sliding_window(layer).map_or(pages, |_| window_pages), PAGE_SIZE];
+            let own = match config.latent {
+                Some(latent) => {
+                    KvCacheConfig::latent(pages, [latent.rank, latent.rotary_size], dtype)
+                }
+                None => KvCacheConfig::new(pages, [config.kv_heads, config.head_size], dtype),
+            };
+            Ok(KvCache::new(own, &device)?)
         };
         (0..self.blocks.len()).map(cache).collect()
     }
@@ -119,6 +124,10 @@ impl Model {
         (slots, pages): (&Tensor<1, Int>, &Pages),
         cache: &mut KvCache,
     ) -> Tensor<2> {
+        if let Some(latent) = &self.blocks[layer].latent {
+            let parts = latent.write(qkv, &self.rope, [positions, slots], cache);
+            return latent.attend(parts, pages, cache);
+        }
         let mut options = AttentionOptions::default().with_scale(self.config.scale);
         options.window = self.sliding_window(layer);
         let qkv = self.write(layer, qkv, [positions, slots], cache);
@@ -140,8 +149,12 @@ impl DecodeModel for Model {
         let stream = self.run(step.tokens.clone(), last, |layer, qkv| {
             self.attend(layer, qkv, &step.positions, step.of_cache(layer), &mut caches[layer])
         });
-        let (qkv, _) = block.qkv.after_norm(&block.attention_norm, stream);
-        self.write(last, qkv, [&step.positions, step.of_cache(last).0], &mut caches[last]);
+        let (qkv, _) = stream.projected(&block.attention_norm, &block.qkv);
+        let (places, cache) = ([&step.positions, step.of_cache(last).0], &mut caches[last]);
+        match &block.latent {
+            Some(latent) => drop(latent.write(qkv, &self.rope, places, cache)),
+            None => drop(self.write(last, qkv, places, cache)),
+        }
     }
 
     fn sliding_window(&self, cache: usize) -> Option<usize> {

@@ -177,6 +177,16 @@ impl Fp8Linear {
         }
         if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(outputs, D - 1) }
     }
+
+    /// The first launch's, which is the whole layer if its projections have whole blocks of outputs.
+    #[track_caller]
+    pub(super) fn first_part(&self) -> Fp8Layer<Dispatch> {
+        self.parts[0].layer(self.inputs)
+    }
+
+    pub(super) fn device(&self) -> Device {
+        self.parts[0].words.lazy_device()
+    }
 }
 
 impl Part {

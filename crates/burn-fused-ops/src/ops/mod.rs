@@ -5,6 +5,7 @@
 pub mod activation;
 pub mod attention;
 pub mod concat;
+pub mod experts;
 pub mod gemm;
 pub mod kv_cache;
 pub mod layer_norm;
@@ -65,4 +66,5 @@ fused_ops! {
     quantize::QuantizeOps,
     gemm::GemmOps,
     linear::LinearOps,
+    experts::ExpertsOps,
 }

@@ -120,6 +120,27 @@ pub fn zero_padded(tensor: CubeTensor, multiple: usize) -> CubeTensor {
     })
 }
 
+/// `tensor` at the start of a buffer of whole words, with a row every `pitch` elements. What lies between
+/// the rows is unwritten.
+pub fn packed_rows(tensor: CubeTensor, pitch: usize) -> CubeTensor {
+    let ([rows, width], size) = (as_matrix(&tensor.shape()), tensor.dtype.size());
+    let bytes = (rows * pitch * size).next_multiple_of(size_of::<u32>());
+    let (tensor, stride) = even_rows(tensor);
+    let is_aligned = tensor.handle.offset_start.unwrap_or(0).is_multiple_of(16);
+    if [width, stride] == [pitch; 2] && is_aligned && bytes as u64 <= tensor.handle.size_in_used() {
+        return tensor;
+    }
+    copied(tensor, |tensor| {
+        let (mut shape, last) = (tensor.shape(), tensor.rank() - 1);
+        let slices: Vec<Slice> = shape.iter().map(|&len| Slice::from(0..len)).collect();
+        shape[last] = pitch;
+        let (client, device) = (tensor.client.clone(), tensor.device.clone());
+        let handle = client.empty(bytes);
+        let rows = CubeTensor::new_contiguous(client, device, shape, handle, tensor.dtype);
+        CubeBackend::float_slice_assign(rows, &slices, tensor)
+    })
+}
+
 fn copied(mut tensor: CubeTensor, copy: impl FnOnce(CubeTensor) -> CubeTensor) -> CubeTensor {
     let dtype = tensor.dtype;
     // On a CPU, even a copy of bf16 calls a rounding routine that libgcc lacks before 13.

@@ -21,6 +21,8 @@ pub struct Geometry {
     pub plane_lanes: u32,
     /// In a head.
     pub vectors: usize,
+    /// The first of those, which the output has.
+    pub value_vectors: usize,
     /// In one load from the cache.
     pub vectors_per_load: usize,
     /// The query heads of a cube.

@@ -40,7 +40,8 @@ pub fn attend<F: Float, N: Size, W: Size>(
     }
     await_earlier_kernels();
     let (range, stride) = (grid_row(), comptime![geometry.stride()]);
-    let split = extent.splitting.find(paging, range, stride, comptime![geometry.plane_lanes]);
+    let lanes = comptime![geometry.plane_lanes];
+    let split = extent.splitting.find(paging, range, stride, lanes);
     if split.count == 0 {
         terminate!();
     }
@@ -49,8 +50,8 @@ pub fn attend<F: Float, N: Size, W: Size>(
     }
     let first =
         RowCoord { token: split.item, head: CUBE_POS_X as usize * comptime![geometry.heads] };
-    let kv_range =
-        KvRange::new(paging, &split, first.head / extent.group, extent.slot_stride, geometry);
+    let head_start = first.head / extent.group * comptime![geometry.loads_per_head()];
+    let kv_range = KvRange::new(paging, &split, head_start, extent.slot_stride, stride, lanes);
     let task = Task { first, range, is_whole: split.count == 1 };
     if comptime![geometry.mma.is_some()] {
         attend_on_tensor_cores::<F, N, W>(

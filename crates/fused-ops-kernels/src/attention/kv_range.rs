@@ -1,11 +1,6 @@
 //! The KV range of a cube, its page table lookups, and the loads of its tokens.
 
-use super::{
-    geometry::{Geometry, LoadPattern},
-    indexing::lane_load,
-    paging::Paging,
-    search::Piece,
-};
+use super::{geometry::LoadPattern, indexing::lane_load, paging::Paging, search::Piece};
 use crate::{
     common::reduce::uniform,
     kv_cache::store::{Fetched, StoreView},
@@ -40,23 +35,25 @@ pub struct Tokens {
 
 #[cube]
 impl KvRange {
-    /// `slot_stride` counts loads. The whole plane must call.
+    /// It has whole strides of tokens. `head_start` and `slot_stride` count loads. The whole plane, of
+    /// `lanes`, must call.
     pub fn new(
         paging: &Paging,
         split: &Piece,
-        key_head: usize,
+        head_start: usize,
         slot_stride: usize,
-        #[comptime] geometry: Geometry,
+        #[comptime] stride: usize,
+        #[comptime] lanes: u32,
     ) -> KvRange {
-        let (visible, stride) = (paging.visible(split.item), comptime![geometry.stride()]);
+        let visible = paging.visible(split.item);
         let len = (visible.end - visible.start).div_ceil(split.count * stride) * stride;
-        let (start, lanes) = (visible.start + split.number * len, comptime![geometry.plane_lanes]);
+        let start = visible.start + split.number * len;
         KvRange {
             start: uniform(start as u32, lanes) as usize,
             end: uniform(min(start + len, visible.end) as u32, lanes) as usize,
             sequence: visible.sequence,
             slot_stride,
-            head_start: key_head * comptime![geometry.loads_per_head()],
+            head_start,
         }
     }
 

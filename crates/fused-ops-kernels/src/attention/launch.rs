@@ -1,11 +1,12 @@
 use super::{
-    AttentionPlan, MAX_HEADS,
+    AttentionPlan, Context, MAX_HEADS,
     finish::FinishLaunch,
     kernel::{ExtentLaunch, attend},
-    merge::{PartialsLaunch, merge_splits},
+    latent::{Latent, RANGE_KEYS, attend_latent},
     paging::PagingLaunch,
+    ranges::Ranges,
+    rows::CHUNK,
     score::Scoring,
-    split::SplittingLaunch,
 };
 use crate::{
     common::{
@@ -13,6 +14,7 @@ use crate::{
         dry_run::launch_or_collect,
         fp8::WORD,
         grid::row_grid,
+        mma::ROWS,
         variant::Variant,
         view::{Binder, whole_buffer},
     },
@@ -24,12 +26,16 @@ use cubecl::{prelude::*, server::Handle};
 pub struct Attention<'a> {
     /// `[tokens, query heads, head size]`.
     pub queries: &'a TensorView,
-    /// Of the same shape.
+    /// Of the same shape, or with fewer columns. It then has the first ones of each value.
     pub output: &'a TensorView,
     /// Room for an f32 for each token and head.
     pub log_sum_exp: Option<&'a Handle>,
     /// The keys, then the values.
     pub stores: [Store; 2],
+    /// Whether those are one store.
+    pub is_latent: bool,
+    /// Which of their tokens a query sees.
+    pub context: Context,
     /// The slots in a page.
     pub page_size: usize,
     /// The page table (block table): a row of i32 pages for each sequence.
@@ -56,43 +62,36 @@ impl Attention<'_> {
     /// If the buffers do not agree. Unchecked launches rely on this.
     pub fn launch(&self, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
         let hardware = Hardware::of(client);
-        let (dtype, [tokens, heads, head_size]) = (self.queries.dtype, self.queries.shape);
+        let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
         let (kv_heads, is_fp8) = (self.kv_heads(), keys.fp8_scale.and(values.fp8_scale).is_some());
+        let latent = Half::of(dtype)
+            .filter(|_| self.is_latent && kv_heads == 1 && self.fits_tiles(&binder))
+            .and_then(|half| Latent::new(&hardware, half, [head_size, self.output.width()]));
+        if let Some(latent) = latent {
+            self.launch_latent(client, plan, latent, binder);
+            return Ok(());
+        }
+
         let half = Half::of(dtype).filter(|_| keys.fp8_scale.or(values.fp8_scale).is_none());
         let group = heads / kv_heads;
-        let geometry = plan
+        let mut geometry = plan
             .tensor_core_geometry(&hardware, group, head_size, half)
             .filter(|_| (is_fp8 || half.is_some()) && binder.vector >= WORD)
             .unwrap_or_else(|| {
                 plan.geometry(&hardware, group, [head_size / binder.vector, binder.vector])
             });
-        let (vector, vectors) = (head_size / geometry.vectors, geometry.vectors);
-        binder.vector = vector;
+        let vector = head_size / geometry.vectors;
+        (binder.vector, geometry.value_vectors) = (vector, self.output.width() / vector);
         let head_blocks = heads / geometry.heads;
-        let splits =
-            plan.splits(&hardware, [tokens, head_blocks], self.most_visible(), geometry.stride());
-
-        let most_ranges = tokens + splits.ranges;
-        let (entries, split_tokens) =
-            if splits.ranges > 0 { (most_ranges * heads, tokens) } else { (1, 0) };
-        let scratch = [entries * head_size, 2 * (split_tokens + entries)]
-            .map(|values| client.empty(values * size_of::<f32>()));
-        macro_rules! partials {
-            () => {{
-                let [sums, stats] =
-                    scratch.each_ref().map(|handle| whole_buffer(handle, size_of::<f32>()));
-                PartialsLaunch::new(sums, stats, split_tokens, self.finish())
-            }};
-        }
-        let splitting = SplittingLaunch::new(splits.ranges as u32, splits.least as u32);
+        let ranges = Ranges::new(self, client, plan, [head_blocks, geometry.stride()]);
         // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
         // their agreement. The kernel clamps each start, length, token, page and vector, and the scratch
         // has room for every range of the grid.
         unsafe {
             launch_or_collect!(attend(
                 client,
-                row_grid(most_ranges, head_blocks),
+                row_grid(ranges.most, head_blocks),
                 CubeDim::new_1d(geometry.units as u32),
                 binder.addresses,
                 vector,
@@ -101,38 +100,59 @@ impl Attention<'_> {
                 binder.bind(self.output),
                 keys.arg_as(dtype, kv_heads * head_size, vector, geometry.mma.is_some()),
                 values.arg_as(dtype, kv_heads * head_size, vector, geometry.mma.is_some()),
-                partials!(),
+                ranges.partials(),
                 self.paging(),
                 Scoring::arg(self.scale, self.soft_cap),
-                ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), splitting),
+                ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), ranges.splitting()),
                 geometry,
                 dtype,
             ));
         }
-        if splits.ranges == 0 {
-            return Ok(());
-        }
+        ranges.merge(client, binder.again());
+        Ok(())
+    }
 
-        let (cube, items) = (hardware.cube_shape_near(128), tokens * heads * vectors);
-        let merge_lanes = splits.merge_lanes.min(cube.lanes as usize);
-        // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
+    fn launch_latent(
+        &self,
+        client: &Client,
+        plan: AttentionPlan,
+        latent: Latent,
+        mut binder: Binder,
+    ) {
+        let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
+        let head_blocks = heads.div_ceil(ROWS);
+        let ranges = Ranges::new(self, client, plan, [head_blocks, RANGE_KEYS]);
+        // SAFETY: as in `launch`. The kernel also clamps each head.
         unsafe {
-            launch_or_collect!(merge_splits(
+            launch_or_collect!(attend_latent(
                 client,
-                row_grid((items * merge_lanes).div_ceil(cube.units as usize), 1),
-                cube.dim(),
+                row_grid(ranges.most, head_blocks),
+                CubeDim::new_1d(latent.units() as u32),
                 binder.addresses,
-                vector,
-                binder.again().bind(self.output),
-                partials!(),
-                items,
-                most_ranges,
-                vectors,
-                merge_lanes,
+                CHUNK,
+                Store::word_vector(CHUNK),
+                binder.bind(self.queries),
+                binder.bind(self.output),
+                self.stores[0].arg(dtype, head_size, CHUNK),
+                ranges.partials(),
+                self.paging(),
+                Scoring::arg(self.code_scale(), self.soft_cap),
+                ranges.splitting(),
+                latent,
                 dtype,
             ));
         }
-        Ok(())
+        ranges.merge(client, binder.again());
+    }
+
+    /// The scale of a product with a key's codes.
+    pub(super) fn code_scale(&self) -> f32 {
+        self.scale * self.stores[0].fp8_scale.unwrap_or(1.0)
+    }
+
+    /// Whether the kernels that stage 16-bit keys can take its tensors and its scale.
+    pub(super) fn fits_tiles(&self, binder: &Binder) -> bool {
+        binder.vector == CHUNK && (self.code_scale().is_normal() || self.scale == 0.0)
     }
 
     pub(super) fn kv_heads(&self) -> usize {
@@ -141,8 +161,9 @@ impl Attention<'_> {
 
     /// Also checks that the buffers agree.
     pub(super) fn binder(&self, hardware: &Hardware) -> Result<Binder, Refusal> {
-        let ([keys, values], shape @ [tokens, heads, _]) = (&self.stores, self.queries.shape);
-        self.output.assert_like(self.queries.dtype, shape);
+        let ([keys, values], [tokens, heads, head_size]) = (&self.stores, self.queries.shape);
+        self.output
+            .assert_like(self.queries.dtype, [tokens, heads, self.output.width().min(head_size)]);
         let log_bytes = (tokens * heads * size_of::<f32>()) as u64;
         assert!(
             heads.is_multiple_of(self.kv_heads())
@@ -175,6 +196,7 @@ impl Attention<'_> {
             self.most_visible() as u32,
             (self.stores[0].rows / self.page_size).min(1 << 31) as u32,
             self.page_size,
+            self.context,
             Variant::of([self.starts.is_some()]),
         )
     }
@@ -190,10 +212,15 @@ impl Attention<'_> {
     }
 
     fn capacity(&self) -> usize {
-        self.table.width().saturating_mul(self.page_size).min(i32::MAX as usize)
+        let pages = if self.context == Context::Queries {
+            self.queries.shape[0]
+        } else {
+            self.table.width()
+        };
+        pages.saturating_mul(self.page_size).min(i32::MAX as usize)
     }
 
-    fn most_visible(&self) -> usize {
+    pub(super) fn most_visible(&self) -> usize {
         self.window.unwrap_or(usize::MAX).min(self.capacity())
     }
 }

@@ -25,8 +25,47 @@ pub struct Partials<N: Size> {
     finish: Finish,
 }
 
+/// One vector of what a cube has summed for one of its heads.
+#[derive(CubeType)]
+pub struct HeadSums<N: Size> {
+    pub head: usize,
+    pub vector: usize,
+    pub sum: Vector<f32, N>,
+    /// The score that the weights are relative to, and their sum.
+    pub maximum: f32,
+    pub total: f32,
+}
+
 #[cube]
 impl<N: Size> Partials<N> {
+    /// To the output if the task is its query's only one, and otherwise here. A head has `vectors`.
+    pub fn write<F: Float>(
+        &mut self,
+        output: &mut Strided<F, N>,
+        task: &Task,
+        sums: HeadSums<N>,
+        #[comptime] vectors: usize,
+    ) {
+        let (coord, vector) = (task.coord(sums.head), sums.vector);
+        let index = self.entry(task.range, coord.head);
+        if task.is_whole {
+            let factor = self.finish.factor(coord, sums.maximum, sums.total, vector == 0);
+            output.store(coord, vector, sums.sum * Vector::new(factor));
+        } else {
+            self.sums[index * vectors + vector] = sums.sum;
+            if vector == 0 {
+                let stats = self.stats_at(index);
+                self.stats[stats] = sums.maximum;
+                self.stats[stats + 1] = sums.total;
+            }
+        }
+    }
+
+    /// Of a query.
+    pub fn heads(&self) -> usize {
+        self.finish.heads
+    }
+
     pub fn set_ranges(&mut self, token: usize, first: usize, count: usize) {
         self.stats[2 * token] = first as f32;
         self.stats[2 * token + 1] = count as f32;
@@ -111,20 +150,9 @@ impl<N: Size> SharedPartials<N> {
                 total += self.totals[entry] * correction;
             }
 
-            let coord = task.coord(head);
-            let (index, vector) = (partials.entry(task.range, coord.head), start + column);
-            if vector < comptime![geometry.vectors] {
-                if task.is_whole {
-                    let factor = partials.finish.factor(coord, maximum, total, vector == 0);
-                    output.store(coord, vector, sum * Vector::new(factor));
-                } else {
-                    partials.sums[index * comptime![geometry.vectors] + vector] = sum;
-                    if vector == 0 {
-                        let stats = partials.stats_at(index);
-                        partials.stats[stats] = maximum;
-                        partials.stats[stats + 1] = total;
-                    }
-                }
+            if start + column < comptime![geometry.value_vectors] {
+                let sums = HeadSums::<N> { head, vector: start + column, sum, maximum, total };
+                partials.write::<F>(output, task, sums, comptime![geometry.value_vectors]);
             }
         }
         sync_cube();

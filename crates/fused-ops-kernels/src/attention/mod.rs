@@ -5,7 +5,7 @@
 //! or MQA). Each *lane group* of the cube holds those queries, and runs an online softmax over its
 //! own tokens. It is a few lanes (`simt`) or a whole plane (`tensor_core`). The
 //! lane groups merge in shared memory. A long sequence is split over cubes (split-K, as in
-//! Flash-Decoding), and a second launch merges the splits.
+//! Flash-Decoding), and a second launch merges the splits. `latent` has the kernel for MLA's wide head.
 
 mod combine;
 mod finish;
@@ -13,11 +13,15 @@ mod geometry;
 mod indexing;
 mod kernel;
 mod kv_range;
+mod latent;
 mod launch;
 mod merge;
 mod paging;
 mod plan;
 mod prefill;
+mod ranges;
+mod row_softmax;
+mod rows;
 mod score;
 mod search;
 mod simt;
@@ -26,5 +30,6 @@ mod tensor_core;
 
 pub use combine::{Part, merge_parts};
 pub use launch::Attention;
+pub use paging::Context;
 pub use plan::{AttentionPlan, MAX_HEAD_SIZE, MAX_HEADS};
 pub use prefill::{PrefillPlan, PrefillShape};

@@ -3,6 +3,18 @@
 use crate::common::{per_row::RowValues, variant::Variant};
 use cubecl::prelude::*;
 
+/// Which tokens are attended to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Context {
+    /// A sequence's cached ones, up to each query's own.
+    Cached,
+    /// Those before its first query.
+    Prefix,
+    /// Those of its queries, up to each one's own. The stores have a row for each query, and the table
+    /// and the lengths are not read.
+    Queries,
+}
+
 #[derive(CubeLaunch, CubeType)]
 pub struct Paging {
     table: Box<[i32]>,
@@ -20,6 +32,8 @@ pub struct Paging {
     pages: u32,
     #[cube(comptime)]
     page_size: usize,
+    #[cube(comptime)]
+    context: Context,
     #[cube(comptime)]
     _variant: Variant,
 }
@@ -57,14 +71,15 @@ impl Paging {
             let segment = self.segment(self.segment_of(token));
             self.visible_to(&segment, token - min(segment.first, token))
         } else {
-            self.within_window(token, self.length(token))
+            self.within_window(token, self.length(token), 1)
         }
     }
 
     /// For a segment's query number `query`. Its queries are its sequence's last tokens.
     pub fn visible_to(&self, segment: &Segment, query: usize) -> Visible {
         let later = segment.queries - min(query + 1, segment.queries);
-        self.within_window(segment.sequence, segment.length - min(later, segment.length))
+        let end = segment.length - min(later, segment.length);
+        self.within_window(segment.sequence, end, segment.queries - later)
     }
 
     pub fn segments(&self) -> usize {
@@ -79,10 +94,14 @@ impl Paging {
 
     /// The page of a sequence's `token`, which the table has room for.
     pub fn page(&self, sequence: usize, token: usize) -> u32 {
-        // A negative id becomes too large.
-        u32::reinterpret(
-            self.table[sequence * self.table_stride + token / comptime![self.page_size]],
-        )
+        if comptime![self.context == Context::Queries] {
+            (self.boundary(sequence + 1) + token) as u32
+        } else {
+            // A negative id becomes too large.
+            u32::reinterpret(
+                self.table[sequence * self.table_stride + token / comptime![self.page_size]],
+            )
+        }
     }
 
     pub fn slot(&self, page: u32, token: usize) -> Slot {
@@ -102,11 +121,23 @@ impl Paging {
     }
 
     fn length(&self, sequence: usize) -> usize {
-        min(max(self.lengths.at(sequence), 0) as u32, self.capacity) as usize
+        if comptime![self.context == Context::Queries] {
+            let first = self.boundary(sequence + 1);
+            max(self.boundary(sequence + 2), first) - first
+        } else {
+            min(max(self.lengths.at(sequence), 0) as u32, self.capacity) as usize
+        }
     }
 
-    fn within_window(&self, sequence: usize, end: usize) -> Visible {
-        Visible { sequence, start: end - min(end, self.window as usize), end }
+    /// The last `queries` of the tokens before `end` are those of queries.
+    fn within_window(&self, sequence: usize, end: usize, queries: usize) -> Visible {
+        let start = end - min(end, self.window as usize);
+        if comptime![self.context == Context::Prefix] {
+            let prefix = end - min(end, queries);
+            Visible { sequence, start: min(start, prefix), end: prefix }
+        } else {
+            Visible { sequence, start, end }
+        }
     }
 
     /// A segment's first token.

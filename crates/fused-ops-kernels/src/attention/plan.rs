@@ -105,6 +105,7 @@ impl AttentionPlan {
             lanes,
             plane_lanes: self.cube.lanes,
             vectors,
+            value_vectors: vectors,
             vectors_per_load: 1,
             heads,
             converts,
@@ -143,6 +144,7 @@ impl AttentionPlan {
             lanes,
             plane_lanes: self.cube.lanes,
             vectors,
+            value_vectors: vectors,
             vectors_per_load: (VECTOR_BYTES / vector_bytes)
                 .min(1 << (vectors / lines).trailing_zeros()),
             heads,

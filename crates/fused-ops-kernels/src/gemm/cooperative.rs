@@ -3,7 +3,7 @@
 //! No unit knows which sums of a fragment it holds, so each block's products pass through shared
 //! memory to be scaled.
 
-use super::{epilogue::*, operand::Operand, tiling::Tiling};
+use super::{epilogue::*, operand::Operand, tile::Tile, tiling::Tiling};
 use crate::common::{
     blocks::{BLOCK, CHUNKS},
     dependent_launch::await_earlier_kernels,
@@ -56,6 +56,7 @@ pub fn cooperative_gemm<O: Float, H: Float>(
     let (plane, output) =
         (unit / comptime![plan.lanes], origin.output + unit % vectors * VECTOR_SIZE);
     let steps = comptime![BLOCK / weights.format.size() / SIDE];
+    let tile = Tile::open(tiling, origin);
     let bias = epilogue.bias(output);
 
     let mut staged_tokens = staging::<H>(tokens);
@@ -67,23 +68,24 @@ pub fn cooperative_gemm<O: Float, H: Float>(
         sums[step] = Float4::new(0.0f32);
     }
     for block in 0..tiling.blocks {
-        stage::<H>(&mut staged_tokens, activations, block, origin.token, tokens, units);
-        stage::<H>(&mut staged_weights, weights, block, origin.output, outputs, units);
+        stage::<H>(&mut staged_tokens, activations, &tile, block, false, tokens, units);
+        stage::<H>(&mut staged_weights, weights, &tile, block, true, outputs, units);
         sync_cube();
         multiply::<H>(&staged_tokens, &staged_weights, &mut products, plane, steps, plan);
         sync_cube();
-        let weight_scale = weights.output_scale(block, output);
+        let weight_scales = tile.weight_scales(weights, block, output);
         #[unroll]
         for step in 0..vectors_per_unit {
             let item = unit + step * units;
-            let scale =
-                weight_scale * activations.token_scale(block, origin.token + item / vectors);
-            sums[step] += products[item] * Float4::new(scale);
+            let row = tile.activation_row(origin.token + item / vectors);
+            let scales = weight_scales * Float4::new(activations.token_scale(block, row));
+            sums[step] += products[item] * scales;
         }
     }
     #[unroll]
     for step in 0..vectors_per_unit {
-        epilogue.store(origin.token + (unit + step * units) / vectors, output, sums[step] + bias);
+        let token = tile.output_row(origin.token + (unit + step * units) / vectors);
+        epilogue.store(token, output, sums[step] + bias);
     }
 }
 
@@ -96,8 +98,9 @@ fn staging<H: Float>(#[comptime] rows: usize) -> Shared<[Quad<H>]> {
 fn stage<H: Float>(
     staged: &mut Shared<[Quad<H>]>,
     operand: &Operand,
+    tile: &Tile,
     block: usize,
-    first: usize,
+    #[comptime] is_weights: bool,
     #[comptime] rows: usize,
     #[comptime] units: usize,
 ) {
@@ -106,7 +109,12 @@ fn stage<H: Float>(
         let item = UNIT_POS as usize + step * units;
         let (row, chunk) = (item / CHUNKS, item % CHUNKS);
         if row < rows {
-            let words = operand.chunk(block, first + row, chunk);
+            let source = if is_weights {
+                tile.weight_row(tile.output + row)
+            } else {
+                tile.activation_row(tile.token + row)
+            };
+            let words = operand.chunk(block, source, chunk);
             #[unroll]
             for quad in 0..comptime![operand.format.per_word()] {
                 let values = if comptime![operand.format.is_scaled()] {

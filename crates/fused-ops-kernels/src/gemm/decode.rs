@@ -2,7 +2,7 @@
 //! split-K: its planes take interleaved blocks, and add their partial sums in shared memory. So
 //! even a narrow layer has enough loads in flight.
 
-use super::{epilogue::*, operand::Operand, plane_tile::*, tiling::Tiling};
+use super::{epilogue::*, operand::Operand, plane_tile::*, tile::Tile, tiling::Tiling};
 use crate::common::{
     blocks::SCALE_ROWS, dependent_launch::await_earlier_kernels,
     extension::attribute::limit_registers, grid::grid_row, mma::Mma,
@@ -31,16 +31,20 @@ pub fn decode_gemm<O: Float>(
     let (lanes, slices) = (comptime![mma.lanes()], comptime![slices(mma)]);
     let size!(C) = comptime![mma.lane_rows()];
     let (origin, plane) = (tiling.origin(grid_row()), UNIT_POS as usize / lanes);
-    if grid_row() < tiling.first_wave && origin.token == 0 {
-        weights.prefetch(origin.output, SCALE_ROWS, tiling);
+    // An earlier kernel chooses the groups.
+    if comptime![tiling.grouping.is_none()] {
+        if grid_row() < tiling.first_wave && origin.token == 0 {
+            weights.prefetch(origin.output, SCALE_ROWS, tiling);
+        }
     }
     if comptime![groups <= 2 && weights.format.is_scaled()] {
         limit_registers(128usize);
     }
     await_earlier_kernels();
+    let tile = Tile::open(tiling, origin);
     let bias = epilogue.bias(origin.output + lane_output(plane, mma));
 
-    let mut sums = Sums::zeros(groups, mma);
+    let mut sums = Sums::zeros(&tile, groups, mma);
     let mut weight_tiles = Sequence::<Codes<f32>>::new();
     let mut tokens = Sequence::<Codes<Vector<f32, C>>>::new();
     #[unroll]
@@ -67,6 +71,7 @@ pub fn decode_gemm<O: Float>(
                 load_weights(
                     weight_tiles.index_mut(slice),
                     weights,
+                    &tile,
                     slices * block + slice,
                     origin.output,
                 );
@@ -74,7 +79,14 @@ pub fn decode_gemm<O: Float>(
             #[unroll]
             for slice in 0..slices {
                 let (codes, stride) = (tokens.index_mut(slice), comptime![mma.columns()]);
-                load_groups::<C>(codes, activations, slices * block + slice, origin.token, stride);
+                load_groups::<C>(
+                    codes,
+                    activations,
+                    &tile,
+                    slices * block + slice,
+                    origin.token,
+                    stride,
+                );
             }
         }
     }
@@ -92,7 +104,7 @@ pub fn decode_gemm<O: Float>(
         for other in 0..planes {
             total += partials[(index * planes + other) * lanes + UNIT_POS as usize % lanes];
         }
-        let token = origin.token + lane_token(index, mma);
+        let token = tile.output_row(origin.token + lane_token(index, mma));
         epilogue.store(token, origin.output + lane_output(plane, mma), total + bias);
     }
 }

@@ -1,9 +1,12 @@
-//! The bias, the one rounding and the store, which every plan shares.
+//! The bias, any gate, the one rounding and the store, which every plan shares.
 
-use crate::common::{
-    assembly::output_address,
-    cast::{narrow, to_f32},
-    variant::Variant,
+use crate::{
+    activation::{Activation, activated},
+    common::{
+        assembly::output_address,
+        cast::{narrow, to_f32},
+        variant::Variant,
+    },
 };
 use cubecl::prelude::*;
 
@@ -19,15 +22,25 @@ pub enum Bias<O: Float> {
     LikeOutput(Box<[Vector<O, Const<1>>]>),
 }
 
+#[derive(CubeLaunch, CubeType)]
+#[allow(dead_code, reason = "the host builds its twin, `OutputArgs`")]
+pub enum Output<O: Float> {
+    Whole(Box<[Vector<O, Const<4>>]>),
+    /// A [`Float4`] gives two values.
+    Gated(Box<[Vector<O, Const<2>>]>),
+}
+
 /// Rows of the output are padded to whole vectors.
 #[derive(CubeLaunch, CubeType)]
 pub struct Epilogue<O: Float> {
-    output: Box<[Vector<O, Const<4>>]>,
+    output: Output<O>,
     bias: Bias<O>,
     /// 0 without a bias.
     pub biases: usize,
     pub tokens: usize,
     pub vectors: usize,
+    #[cube(comptime)]
+    gate: Option<Activation>,
     #[cube(comptime)]
     _variant: Variant,
 }
@@ -62,12 +75,32 @@ impl<O: Float> Epilogue<O> {
     /// Does nothing past the edge of the output.
     pub fn store(&mut self, token: usize, output: usize, sums: Float4) {
         if token < self.tokens && output / VECTOR_SIZE < self.vectors {
-            self.output[token * self.vectors + output / VECTOR_SIZE] = narrow::<O, Const<4>>(sums);
+            let index = token * self.vectors + output / VECTOR_SIZE;
+            #[comptime]
+            match &mut self.output {
+                Output::Whole(vectors) => vectors[index] = narrow::<O, Const<4>>(sums),
+                Output::Gated(pairs) => {
+                    let gates =
+                        activated::<Const<2>>(pair(sums, 0usize), comptime![self.gate.unwrap()]);
+                    pairs[index] = narrow::<O, Const<2>>(gates * pair(sums, 2usize));
+                }
+            }
         }
     }
 
     /// Of the output, for a kernel that stores by PTX.
     pub fn address(&self) -> u64 {
-        output_address(&self.output)
+        #[comptime]
+        match &self.output {
+            Output::Whole(vectors) => output_address::<Vector<O, Const<4>>>(vectors),
+            Output::Gated(pairs) => output_address::<Vector<O, Const<2>>>(pairs),
+        }
     }
+}
+
+#[cube]
+fn pair(values: Float4, #[comptime] first: usize) -> Vector<f32, Const<2>> {
+    let mut pair = Vector::<f32, Const<2>>::new(values.extract(first));
+    pair.insert(1usize, values.extract(comptime![first + 1]));
+    pair
 }

@@ -1,8 +1,8 @@
 use super::{
-    Format, GemmPlan,
+    Format, GemmPlan, Groups,
     cooperative::cooperative_gemm,
     decode::decode_gemm,
-    epilogue::{BiasArgs, EpilogueLaunch, VECTOR_SIZE},
+    epilogue::{BiasArgs, EpilogueLaunch, OutputArgs, VECTOR_SIZE},
     hopper::hopper_gemm,
     operand::{Operand, OperandLaunch},
     plain::plain_gemm,
@@ -35,7 +35,9 @@ pub struct Gemm<'a> {
     pub operands: Operands<'a>,
     /// A value for each output.
     pub bias: Option<&'a Handle>,
-    /// A row of [`Gemm::pitch`] values for each token.
+    /// Makes it a grouped GEMM, which takes the plan in a [`GroupedPlan`](super::GroupedPlan).
+    pub groups: Option<Groups<'a>>,
+    /// A row of [`Gemm::pitch`] values for each token, or for each row of the groups.
     pub output: &'a Handle,
     /// Of the output.
     pub dtype: ElemType,
@@ -97,19 +99,22 @@ impl Gemm<'_> {
     /// If the buffers do not agree. Unchecked launches rely on this.
     pub fn launch(&self, client: &Client, plan: GemmPlan) -> Result<(), Refusal> {
         let (hardware, format) = (Hardware::of(client), self.operands.format());
-        let (shape @ [tokens, outputs], blocks, reach) = self.operands.extent();
+        let ((rows, blocks, reach), groups) = (self.operands.extent(), self.groups.as_ref());
+        let shape @ [tokens, outputs] = groups.map_or(rows, |own| [own.rows, own.outputs]);
         let pitch = Self::pitch(outputs);
         let holds = |buffer: &Handle, bytes: usize| bytes as u64 <= buffer.size_in_used();
         assert!(
             holds(self.output, tokens * pitch * self.dtype.size())
                 && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
-                && (format.is_scaled() || format == Format::of(self.dtype)),
+                && (format.is_scaled() || format == Format::of(self.dtype))
+                && (groups.is_none() || !matches!(plan.0, Kernel::Hopper(_))),
             "the buffers of a GEMM do not agree"
         );
 
         let addresses = hardware.addresses(reach.max(tokens * pitch))?;
         let (tiling, count) = Tiling::arg(
-            shape,
+            rows,
+            groups,
             plan.span(),
             blocks.div_ceil(plan.k_splits()),
             hardware.processors as usize,
@@ -180,8 +185,12 @@ impl Gemm<'_> {
         let is_scaled = self.operands.format().is_scaled();
         let bias = if is_scaled { BiasArgs::Singles(values) } else { BiasArgs::LikeOutput(values) };
         let biases = if self.bias.is_some() { outputs } else { 0 };
-        let (output, vectors) =
-            (whole_buffer(self.output, self.dtype.size()), outputs.div_ceil(VECTOR_SIZE));
-        EpilogueLaunch::new(output, bias, biases, tokens, vectors, Variant::of([is_scaled]))
+        let (buffer, pitch) = (whole_buffer(self.output, self.dtype.size()), Self::pitch(outputs));
+        let gate = self.groups.and_then(|groups| groups.gate);
+        let (output, vectors) = match gate {
+            Some(_) => (OutputArgs::Gated(buffer), pitch / 2),
+            None => (OutputArgs::Whole(buffer), pitch / VECTOR_SIZE),
+        };
+        EpilogueLaunch::new(output, bias, biases, tokens, vectors, gate, Variant::of([is_scaled]))
     }
 }

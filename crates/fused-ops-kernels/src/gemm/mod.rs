@@ -9,21 +9,28 @@
 //! | `decode`, `tiles` | The chip's [`Mma`](crate::common::Mma), on fragments in registers |
 //! | `cooperative` | WMMA, on opaque 16×16×16 fragments |
 //! | `plain` | f32 multiply-adds |
+//!
+//! All but the first also run a grouped GEMM.
 
 mod catalog;
 mod cooperative;
 mod cost_model;
 mod decode;
 mod epilogue;
+mod grouped_plan;
+pub(crate) mod groups;
 mod hopper;
 mod launch;
 mod operand;
 mod plain;
 mod plan;
 mod plane_tile;
+mod tile;
 mod tiles;
 mod tiling;
 
+pub use grouped_plan::{GroupedPlan, GroupedShape};
+pub use groups::{Groups, TileTable};
 pub use launch::{Gemm, Operands};
 pub use operand::Format;
 pub use plan::{GemmPlan, MAX_INPUTS, MAX_ROWS};

@@ -1,6 +1,6 @@
 //! The GEMM for a device with no tensor cores, and for a few tokens on any.
 
-use super::{epilogue::*, operand::Operand, tiling::Tiling};
+use super::{epilogue::*, operand::Operand, tile::Tile, tiling::Tiling};
 use crate::common::{blocks::CHUNKS, dependent_launch::await_earlier_kernels, grid::grid_row};
 use cubecl::prelude::*;
 
@@ -27,6 +27,7 @@ pub fn plain_gemm<O: Float>(
     let (origin, unit) = (tiling.origin(grid_row()), UNIT_POS as usize);
     let (k_split, output) = (unit % k_splits, origin.output + unit / k_splits * VECTOR_SIZE);
     let per_word = comptime![weights.format.per_word()];
+    let tile = Tile::open(tiling, origin);
     let bias = epilogue.bias(output);
 
     let mut sums = Array::<Float4>::new(tokens);
@@ -40,7 +41,7 @@ pub fn plain_gemm<O: Float>(
         let mut columns = Array::<f32>::new(comptime![4 * per_word * VECTOR_SIZE]);
         #[unroll]
         for row in 0..VECTOR_SIZE {
-            let words = weights.chunk(block, output + row, chunk);
+            let words = weights.chunk(block, tile.weight_row(output + row), chunk);
             #[unroll]
             for word in 0..4usize {
                 let values = weights.values(words.extract(word));
@@ -50,10 +51,11 @@ pub fn plain_gemm<O: Float>(
                 }
             }
         }
-        let weight_scale = weights.output_scale(block, output);
+        let weight_scales = tile.weight_scales(weights, block, output);
         #[unroll]
         for token in 0..tokens {
-            let words = activations.chunk(block, origin.token + token, chunk);
+            let row = tile.activation_row(origin.token + token);
+            let words = activations.chunk(block, row, chunk);
             let mut products = Float4::new(0.0f32);
             #[unroll]
             for word in 0..4usize {
@@ -68,8 +70,8 @@ pub fn plain_gemm<O: Float>(
                     products += column * Float4::new(values.extract(place));
                 }
             }
-            let scale = weight_scale * activations.token_scale(block, origin.token + token);
-            sums[token] += products * Float4::new(scale);
+            sums[token] +=
+                products * (weight_scales * Float4::new(activations.token_scale(block, row)));
         }
     }
 
@@ -84,6 +86,6 @@ pub fn plain_gemm<O: Float>(
         for other in 0..k_splits {
             total += partials[(unit - k_split + other) * tokens + token];
         }
-        epilogue.store(origin.token + token, output, total + bias);
+        epilogue.store(tile.output_row(origin.token + token), output, total + bias);
     }
 }

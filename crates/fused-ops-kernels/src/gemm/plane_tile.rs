@@ -6,7 +6,7 @@
 //! Work goes by *slices* of a block, each of four instructions along K, since more would leave too few
 //! registers to overlap them.
 
-use super::{epilogue::*, operand::*};
+use super::{epilogue::*, operand::*, tile::Tile};
 use crate::common::{blocks::CHUNKS, mma::*};
 use cubecl::prelude::*;
 
@@ -96,7 +96,8 @@ impl<S: CubePrimitive> Fragments<S> {
 
 #[cube]
 impl<S: CubePrimitive> Codes<S> {
-    /// Of weights, a lane has [`weight_rows`] rows with one scale. Of tokens, it has a row for each
+    /// Of weights, a lane has [`weight_rows`] rows. They have one scale, or with a gate the first two are
+    /// those of the gate and of the up projection. Of tokens, it has a row for each
     /// group, with the scales of the tokens that it accumulates.
     pub fn new(#[comptime] rows: usize, #[comptime] mma: Mma) -> Codes<S> {
         let chunks = Array::new(comptime![rows * mma.code_words()]);
@@ -139,14 +140,21 @@ impl<S: CubePrimitive> Codes<S> {
 
 /// Loads the tile of weights that starts at `output`.
 #[cube]
-pub fn load_weights(codes: &mut Codes<f32>, weights: &Operand, slice: usize, output: usize) {
+pub fn load_weights(
+    codes: &mut Codes<f32>,
+    weights: &Operand,
+    tile: &Tile,
+    slice: usize,
+    output: usize,
+) {
     let mma = comptime![codes.mma];
     let spacing = comptime![if mma.is_nvidia() { 1usize } else { mma.accumulators() }];
-    let scale = weights.output_scale(slice / comptime![slices(mma)], output);
+    let scales = tile.weight_scales(weights, slice / comptime![slices(mma)], output);
     #[unroll]
     for row in 0..codes.rows {
-        codes.load_row(row, weights, slice, output + first_weight_row(mma) + row * spacing);
-        codes.scales[row] = scale;
+        let own = tile.weight_row(output + first_weight_row(mma) + row * spacing);
+        codes.load_row(row, weights, slice, own);
+        codes.scales[row] = scales.extract(row % 2 * 2);
     }
 }
 
@@ -156,6 +164,7 @@ pub fn load_weights(codes: &mut Codes<f32>, weights: &Operand, slice: usize, out
 pub fn load_groups<C: Size>(
     codes: &mut Codes<Vector<f32, C>>,
     activations: &Operand,
+    tile: &Tile,
     slice: usize,
     token: usize,
     #[comptime] stride: usize,
@@ -164,12 +173,13 @@ pub fn load_groups<C: Size>(
     #[unroll]
     for group in 0..codes.rows {
         let first = token + group * stride;
-        codes.load_row(group, activations, slice, first + line(mma));
+        codes.load_row(group, activations, slice, tile.activation_row(first + line(mma)));
         let mut scales = Vector::<f32, C>::empty();
         #[unroll]
         for index in 0..comptime![mma.lane_rows()] {
             let block = slice / comptime![slices(mma)];
-            scales.insert(index, activations.token_scale(block, first + lane_token(index, mma)));
+            let row = tile.activation_row(first + lane_token(index, mma));
+            scales.insert(index, activations.token_scale(block, row));
         }
         codes.scales[group] = scales;
     }
@@ -180,19 +190,21 @@ pub fn load_groups<C: Size>(
 pub struct Sums {
     pub vectors: Array<Float4>,
     #[cube(comptime)]
+    is_gated: bool,
+    #[cube(comptime)]
     mma: Mma,
 }
 
 #[cube]
 impl Sums {
-    pub fn zeros(#[comptime] groups: usize, #[comptime] mma: Mma) -> Sums {
+    pub fn zeros(tile: &Tile, #[comptime] groups: usize, #[comptime] mma: Mma) -> Sums {
         let count = comptime![groups * group_vectors(mma)];
         let mut vectors = Array::<Float4>::new(count);
         #[unroll]
         for index in 0..count {
             vectors[index] = Float4::new(0.0f32);
         }
-        Sums { vectors, mma }
+        Sums { vectors, is_gated: comptime![tile.is_gated], mma }
     }
 
     /// Adds the product of `weight_tile` and some `groups` of tokens, from the group `first` on.
@@ -226,7 +238,11 @@ impl Sums {
                 }
             }
         }
-        let weight_scale = weight_tile.scales[0] * comptime![mma.gain()];
+        let mut weight_scales = Float4::new(weight_tile.scales[0] * comptime![mma.gain()]);
+        if comptime![self.is_gated] {
+            weight_scales.insert(2usize, weight_tile.scales[1] * comptime![mma.gain()]);
+            weight_scales.insert(3usize, weight_tile.scales[1] * comptime![mma.gain()]);
+        }
         #[unroll]
         for index in 0..comptime![groups * vectors] {
             let (group, mut vector) = (comptime![index / vectors], Float4::empty());
@@ -241,7 +257,7 @@ impl Sums {
             }
             let token_scale = tokens.scales[group].extract(comptime![index % rows]);
             let (own, scale) =
-                (comptime![first * vectors + index], Float4::new(weight_scale * token_scale));
+                (comptime![first * vectors + index], weight_scales * Float4::new(token_scale));
             self.vectors[own] = fma(vector, scale, self.vectors[own]);
         }
     }

@@ -1,7 +1,7 @@
 //! The GEMM for many tokens, on any [`Mma`]. Each plane has 32 outputs of its own. All share the tile's
 //! tokens, which are made into fragments once, a slice ahead, in shared memory.
 
-use super::{epilogue::*, operand::*, plane_tile::*, tiling::*};
+use super::{epilogue::*, operand::*, plane_tile::*, tile::Tile, tiling::*};
 use crate::common::{
     blocks::SCALE_ROWS,
     dependent_launch::await_earlier_kernels,
@@ -54,24 +54,25 @@ pub fn tiles_gemm<O: Float>(
     let (slices, batch) = (comptime![slices(mma)], comptime![plan.batch()]);
     let size!(C) = comptime![mma.lane_rows()];
     let (origin, plane) = (tiling.origin(grid_row()), UNIT_POS as usize / comptime![mma.lanes()]);
+    let tile = Tile::open(tiling, origin);
     let token = origin.token + plane * comptime![mma.columns()];
     let stride = comptime![plan.planes * mma.columns()];
     let output = origin.output + plane * SCALE_ROWS;
     let mut weight_codes = Codes::<f32>::new(comptime![weight_rows(mma)], mma);
     let mut token_codes = Codes::<Vector<f32, C>>::new(comptime![plan.groups_per_plane()], mma);
-    load_groups::<C>(&mut token_codes, activations, 0, token, stride);
-    load_weights(&mut weight_codes, weights, 0, output);
+    load_groups::<C>(&mut token_codes, activations, &tile, 0, token, stride);
+    load_weights(&mut weight_codes, weights, &tile, 0, output);
 
     let mut stage = Stage::<C>::new(plan);
-    let mut sums = Sums::zeros(groups, mma);
+    let mut sums = Sums::zeros(&tile, groups, mma);
     for slice in 0..slices * tiling.blocks {
         let first = slice % 2 * groups;
         stage.write(first, &token_codes.fragments());
         let weight_tile = weight_codes.fragments();
         // The branch also stops the assembler from delaying these loads.
         if slice + 1 < slices * tiling.blocks {
-            load_groups::<C>(&mut token_codes, activations, slice + 1, token, stride);
-            load_weights(&mut weight_codes, weights, slice + 1, output);
+            load_groups::<C>(&mut token_codes, activations, &tile, slice + 1, token, stride);
+            load_weights(&mut weight_codes, weights, &tile, slice + 1, output);
         }
         // One barrier is enough, since the stage is double-buffered.
         sync_cube();
@@ -90,7 +91,7 @@ pub fn tiles_gemm<O: Float>(
     }
     #[unroll]
     for index in 0..comptime![groups * vectors] {
-        let token = origin.token + lane_token(index, mma);
+        let token = tile.output_row(origin.token + lane_token(index, mma));
         let bias = *biases.index(comptime![index % lane_outputs]);
         epilogue.store(token, output + lane_output(index, mma), sums.vectors[index] + bias);
     }

@@ -1,6 +1,8 @@
 //! The order in which tiles of the output are computed: Triton's grouped ordering, or CUTLASS's
 //! threadblock swizzle.
 
+use super::groups::{Grouping, Groups};
+use crate::common::variant::Variant;
 use cubecl::prelude::*;
 
 /// With bands of this many tokens, tiles that run together cover a near square, whose operands stay
@@ -17,10 +19,15 @@ pub struct Tiling {
     pub first_wave: usize,
     down: usize,
     across: usize,
+    pub grouping: ComptimeOption<Grouping>,
     #[cube(comptime)]
-    tokens: usize,
+    pub tokens: usize,
     #[cube(comptime)]
     outputs: usize,
+    #[cube(comptime)]
+    pub is_gated: bool,
+    #[cube(comptime)]
+    _variant: Variant,
 }
 
 /// A tile's first token and first output.
@@ -32,18 +39,32 @@ pub struct Origin {
 }
 
 impl Tiling {
-    /// Also returns the number of tiles.
+    /// For operands of these `rows`. It also returns the number of tiles.
     pub fn arg(
-        shape: [usize; 2],
-        tile: [usize; 2],
+        rows: [usize; 2],
+        groups: Option<&Groups>,
+        [tall, wide]: [usize; 2],
         blocks: usize,
         processors: usize,
     ) -> (TilingLaunch, usize) {
-        let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis]));
-        (
-            TilingLaunch::new(blocks, down * across, processors, down, across, tile[0], tile[1]),
+        let is_gated = groups.is_some_and(|groups| groups.gate.is_some());
+        let [down, across] = groups
+            .map_or([rows[0].div_ceil(tall), rows[1].div_ceil(wide)], |own| {
+                [own.tiles(tall), own.outputs.div_ceil(if is_gated { wide / 2 } else { wide })]
+            });
+        let tiling = TilingLaunch::new(
+            blocks,
             down * across,
-        )
+            processors,
+            down,
+            across,
+            groups.map(|groups| groups.arg(rows, tall)).into(),
+            tall,
+            wide,
+            is_gated,
+            Groups::variant(groups),
+        );
+        (tiling, down * across)
     }
 }
 

@@ -219,14 +219,24 @@ impl<F: Float, N: Size, W: Size> StoreView<F, N, W> {
 
     /// Eight values as 16-bit floats, without the [`code_scale`](Self::code_scale). It is exact.
     pub fn halves(&self, index: usize) -> Vector<u32, Const<4>> {
-        let (mut fetched, converts) = (Fetched::<F, N, W>::new(1usize), has_ptx(FP8_CAPABILITY));
+        let mut fetched = Fetched::<F, N, W>::new(1usize);
         self.fetch(index, &mut fetched, 0usize);
+        self.fetched_halves(&fetched, 0usize)
+    }
+
+    /// The same, of a vector that has been fetched.
+    pub fn fetched_halves(
+        &self,
+        fetched: &Fetched<F, N, W>,
+        register: usize,
+    ) -> Vector<u32, Const<4>> {
+        let converts = has_ptx(FP8_CAPABILITY);
         let values = if comptime![self.is_fp8] {
             narrow::<F, N>(
-                self.widen(&fetched, 0usize, converts) * Vector::new(ordered_gain(converts)),
+                self.widen(fetched, register, converts) * Vector::new(ordered_gain(converts)),
             )
         } else {
-            fetched.floats[0]
+            fetched.floats[register]
         };
         Vector::<u32, Const<4>>::reinterpret(values)
     }

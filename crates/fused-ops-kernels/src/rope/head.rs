@@ -94,14 +94,14 @@ impl<N: Size> Head<N> {
         }
     }
 
-    /// Writes what [`Self::store`] would, as head number `head` of a KV cache's store.
-    pub fn cache<F: Float, W: Size>(&self, store: &mut StoreView<F, N, W>, head: usize) {
+    /// Writes what [`Self::store`] would, to a KV cache's store from its vector `start` on.
+    pub fn cache<F: Float, W: Size>(&self, store: &mut StoreView<F, N, W>, start: usize) {
         let layout = comptime![self.layout];
         #[unroll(layout.unrolls())]
         for register in 0..comptime![2 * layout.pairs_per_lane()] {
             if self.holds(register) {
                 store.write(
-                    head * comptime![layout.vectors] + self.vector(register),
+                    start + self.vector(register),
                     rounded::<F, N>(self.registers[register]),
                 );
             }

@@ -11,7 +11,7 @@ use cubecl::prelude::*;
 /// Queries, keys or values.
 #[derive(CubeLaunch, CubeType)]
 pub struct Operand<F: Float, N: Size> {
-    input: Strided<F, N>,
+    pub input: Strided<F, N>,
     /// Absent for values that stay where they are.
     output: ComptimeOption<Strided<F, N>>,
     #[cube(comptime)]
@@ -112,10 +112,11 @@ pub fn rope<F: Float, G: Float, N: Size, W: Size>(
             let target = cache.targets.of(token);
             cache.keys.keep_failure_mark(&target);
             cache.values.keep_failure_mark(&target);
+            let start = (target.row * kv_heads + coord.head) * comptime![extent.layout.vectors];
             if target.exists && in_table && is_key {
-                head.cache::<F, W>(&mut cache.keys, target.row * kv_heads + coord.head);
+                head.cache::<F, W>(&mut cache.keys, start);
             } else if target.exists && in_table && is_value {
-                head.cache::<F, W>(&mut cache.values, target.row * kv_heads + coord.head);
+                head.cache::<F, W>(&mut cache.values, start);
             }
         }
     }
@@ -123,7 +124,7 @@ pub fn rope<F: Float, G: Float, N: Size, W: Size>(
 
 #[cube]
 impl<F: Float, N: Size> Operand<F, N> {
-    fn store(&mut self, head: &Head<N>, coord: RowCoord) {
+    pub fn store(&mut self, head: &Head<N>, coord: RowCoord) {
         #[comptime]
         if let ComptimeOption::Some(output) = &mut self.output {
             head.store::<F>(output, coord);

@@ -146,11 +146,11 @@ impl Rope {
 }
 
 impl InOut {
-    fn tensors(&self) -> impl Iterator<Item = &TensorView> {
+    pub(super) fn tensors(&self) -> impl Iterator<Item = &TensorView> {
         [&self.input].into_iter().chain(&self.output)
     }
 
-    fn bind<F: Float, N: Size>(&self, binder: &mut Binder) -> OperandLaunch<F, N> {
+    pub(super) fn bind<F: Float, N: Size>(&self, binder: &mut Binder) -> OperandLaunch<F, N> {
         OperandLaunch::new(
             binder.bind(&self.input),
             self.output.as_ref().map(|output| binder.bind(output)).into(),

@@ -3,6 +3,8 @@
 
 mod head;
 mod kernel;
+mod latent;
 mod launch;
 
+pub use latent::LatentRope;
 pub use launch::{HeadNorms, InOut, Rope};

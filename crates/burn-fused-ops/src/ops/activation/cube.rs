@@ -43,7 +43,7 @@ impl FusedActivationOps for CubeBackend {
     }
 }
 
-fn function_of(activation: Activation) -> Function {
+pub fn function_of(activation: Activation) -> Function {
     match activation {
         Activation::SiluAndMul => Function::Silu,
         Activation::GeluAndMul => Function::Gelu,

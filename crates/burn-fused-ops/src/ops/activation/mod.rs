@@ -9,6 +9,8 @@ mod fallback;
 mod tune;
 
 pub use backend::FusedActivationOps;
+#[cfg(feature = "kernels")]
+pub use cube::function_of;
 pub use tune::ActivationCalls;
 
 use crate::support::{arguments::MaybeFloat, check::Op};
@@ -158,7 +160,7 @@ pub fn activate_into<const D: usize>(
 }
 
 #[track_caller]
-fn activate<const D: usize>(
+pub(crate) fn activate<const D: usize>(
     output: Option<Tensor<D>>,
     input: Tensor<D>,
     activation: Activation,

@@ -1,4 +1,6 @@
-use super::{ATTEND, AttentionInputs, AttentionOps, AttentionPart, composed};
+use super::{
+    ATTEND, AttentionInputs, AttentionOps, AttentionPart, RaggedInputs, composed, ragged::RAGGED,
+};
 use crate::{
     ops::kv_cache::KvStores,
     support::{
@@ -28,6 +30,15 @@ impl<B: AttentionOps, C: CheckpointStrategy> AttentionOps for Autodiff<B, C> {
         let (stores, output, logs) =
             B::attend_with(stores.rebound(), inputs.inner(), inner_maybe(sinks));
         (stores.rebound(), Self::from_inner(output), Self::from_inner(logs))
+    }
+
+    fn ragged_attention(inputs: RaggedInputs<Self>) -> (FloatTensor<Self>, FloatTensor<Self>) {
+        let RaggedInputs { queries, keys, values, starts, options } = inputs;
+        let [queries, keys, values] =
+            [queries, keys, values].map(|heads| untracked::<B, C>(RAGGED, "heads", heads));
+        let (output, logs) =
+            B::ragged_attention(RaggedInputs { queries, keys, values, starts, options });
+        (Self::from_inner(output), Self::from_inner(logs))
     }
 
     fn merge_attention(

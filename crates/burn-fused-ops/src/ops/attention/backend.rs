@@ -48,6 +48,16 @@ pub trait AttentionOps: Backend {
         #[extension_type] sinks: MaybeFloat<Self>,
     ) -> (KvStores<Self>, FloatTensor<Self>, FloatTensor<Self>);
 
+    /// [`ragged_attention`](crate::ragged_attention). It returns the output, then the log-sum-exp.
+    #[fusion(meta = |inputs| {
+        let ([tokens, heads, _], width) = (inputs.queries.shape.dims(), inputs.values.shape[2]);
+        let output = TensorSpec::new([tokens, heads, width].into(), inputs.queries.dtype);
+        (output, TensorSpec::new([tokens, heads].into(), burn::tensor::DType::F32))
+    })]
+    fn ragged_attention(
+        #[extension_type] inputs: RaggedInputs<Self>,
+    ) -> (FloatTensor<Self>, FloatTensor<Self>);
+
     /// [`merge_attention`](crate::merge_attention). It returns the output, then the log-sum-exp.
     #[fusion(meta = |first, _| (first.output.clone(), first.log_sum_exp.clone()))]
     fn merge_attention(
@@ -66,6 +76,22 @@ pub struct AttentionPart<B: Backend> {
     pub output: FloatTensor<B>,
     /// `[tokens, query_heads]`, in f32.
     pub log_sum_exp: FloatTensor<B>,
+}
+
+/// The arguments of [`AttentionOps::ragged_attention`].
+#[derive(ExtensionType, Debug)]
+#[extension_type(fusion: cfg(feature = "fusion"))]
+pub struct RaggedInputs<B: Backend> {
+    /// `[tokens, query_heads, head_size]`.
+    pub queries: FloatTensor<B>,
+    /// `[tokens, kv_heads, head_size]`.
+    pub keys: FloatTensor<B>,
+    /// `[tokens, kv_heads, value_size]`.
+    pub values: FloatTensor<B>,
+    /// In i32, and at least two.
+    pub starts: IntTensor<B>,
+    /// The settings.
+    pub options: AttentionOptions,
 }
 
 /// The arguments of [`AttentionOps::attend`].
@@ -105,7 +131,11 @@ impl<B: Backend> AttentionInputs<B> {
 
 pub(super) fn output_shape(queries: &Shape, is_packed: bool, cache: &KvCacheConfig) -> Shape {
     let (mut shape, last) = (queries.clone(), queries.num_dims() - 1);
-    shape[last] -= if is_packed { 2 * cache.kv_heads * cache.head_size } else { 0 };
+    shape[last] = if is_packed {
+        shape[last] - 2 * cache.kv_heads * cache.head_size
+    } else {
+        cache.value_size()
+    };
     shape
 }
 
@@ -116,5 +146,5 @@ pub(super) fn tokens_and_heads(
 ) -> [usize; 2] {
     let last = output.num_dims() - 1;
     let heads = if is_packed { output[last] / cache.head_size } else { output[last - 1] };
-    [output.num_elements() / (heads * cache.head_size), heads]
+    [output.num_elements() / (heads * cache.value_size()), heads]
 }

@@ -1,7 +1,8 @@
 use super::{
-    ATTEND, AttentionInputs, AttentionOps, AttentionPart,
+    ATTEND, AttentionInputs, AttentionOps, AttentionPart, RaggedInputs,
     backend::{output_shape, tokens_and_heads},
     merge::MERGE,
+    ragged::{RAGGED, RaggedProblem},
     tune::{AttentionProblem, PrefillProblem},
 };
 use crate::{
@@ -9,12 +10,19 @@ use crate::{
     support::{
         arguments::MaybeFloat,
         check::as_matrix,
-        view::{View, packed, per_row},
+        view::{View, packed, packed_rows, per_row},
     },
 };
-use burn::{backend::TensorMetadata, tensor::DType};
+use burn::{
+    backend::{TensorMetadata, cubecl::dtype_to_storage_type},
+    tensor::DType,
+};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::attention::{Attention, Part, merge_parts};
+use fused_ops_kernels::{
+    attention::{Attention, Context, Part, merge_parts},
+    common::TensorView,
+    kv_cache::Store,
+};
 
 impl AttentionOps for CubeBackend {
     fn attend(
@@ -35,6 +43,45 @@ impl AttentionOps for CubeBackend {
         let logs = packed(&inputs.queries, logs, DType::F32);
         let output = launch(&stores, inputs, sinks.get(), Some(&logs));
         (stores, output, logs)
+    }
+
+    fn ragged_attention(inputs: RaggedInputs<Self>) -> (CubeTensor, CubeTensor) {
+        let RaggedInputs { queries, keys, values, starts, options } = inputs;
+        let ([tokens, heads, head_size], [_, kv_heads, value_size]) =
+            (queries.shape().dims(), values.shape().dims());
+        let (client, dtype) = (queries.client.clone(), queries.dtype);
+        let output = View::heads(packed(&queries, [tokens, heads, value_size], dtype));
+        let logs = packed(&queries, [tokens, heads], DType::F32);
+        let store = |heads: CubeTensor| Store {
+            handle: packed_rows(heads, head_size).handle,
+            rows: tokens,
+            width: kv_heads * head_size,
+            fp8_scale: None,
+        };
+        // The table and the lengths are not read, so the starts stand in for them.
+        let (sequences, starts) = (starts.shape()[0] - 1, per_row(starts));
+        let words = dtype_to_storage_type(DType::I32);
+        let attention = Attention {
+            queries: &View::heads(queries).arg,
+            output: &output.arg,
+            log_sum_exp: Some(&logs.handle),
+            stores: [keys, values].map(store),
+            is_latent: false,
+            context: Context::Queries,
+            page_size: 1,
+            table: &TensorView::new(starts.handle.clone(), words, [sequences, 1, 1], [0, 0]),
+            lengths: starts.clone(),
+            starts: Some(starts),
+            sinks: None,
+            scale: options.scale_for(head_size),
+            window: options.window,
+            soft_cap: options.soft_cap,
+        };
+        let problem =
+            RaggedProblem { heads: [heads, kv_heads], sizes: [head_size, value_size], dtype };
+        let plan = RAGGED.accept(options.plan.for_launch(&problem, tokens, &client));
+        RAGGED.accept(attention.launch_ragged(&client, plan));
+        (output.tensor, logs)
     }
 
     fn merge_attention(
@@ -77,6 +124,8 @@ fn launch(
         output: &output.arg,
         log_sum_exp: log_sum_exp.map(|logs| &logs.handle),
         stores: kernel_stores(stores),
+        is_latent: cache.latent_size.is_some(),
+        context: if options.prefix_only { Context::Prefix } else { Context::Cached },
         page_size: cache.page_size,
         table: &View::matrix(table).arg,
         lengths: per_row(lengths),

@@ -1,7 +1,7 @@
 //! A host loop. Burn's own attention would need each sequence's pages gathered and padded first.
 
 use super::{
-    AttentionInputs, AttentionOps, AttentionOptions,
+    AttentionInputs, AttentionOps, AttentionOptions, RaggedInputs,
     backend::{output_shape, tokens_and_heads},
 };
 use crate::{
@@ -49,8 +49,10 @@ impl AttentionOps for Flex {
         for ((pages, length), &[first, end]) in tables.zip(lengths).zip(starts.array_windows()) {
             let length = (length.max(0) as usize).min(pages.len() * page_size);
             let visible = |token: usize| {
-                let end = length.saturating_sub(end.saturating_sub(token + 1));
-                end.saturating_sub(options.window.unwrap_or(end))..end
+                let own = length.saturating_sub(end.saturating_sub(token + 1));
+                let left_out = if options.prefix_only { token + 1 - first } else { 0 };
+                let end = own.saturating_sub(left_out);
+                own.saturating_sub(options.window.unwrap_or(own)).min(end)..end
             };
             let held = |position: usize| Some((position, slot(pages, position, &cache)?));
             let (positions, slots): (Vec<_>, Vec<_>) =
@@ -67,13 +69,50 @@ impl AttentionOps for Flex {
                 });
                 let query =
                     &queries[token * queries.len() / tokens + head * head_size..][..head_size];
-                let output = &mut mixed[row * head_size..][..head_size];
+                let output = &mut mixed[row * cache.value_size()..][..cache.value_size()];
                 logs[row] = mix(query, keys, values, sinks[head], &options, output);
             }
         }
         let output =
             FlexTensor::from_data(TensorData::new(mixed, shape).convert_dtype(cache.dtype));
         (stores, output, FlexTensor::from_data(TensorData::new(logs, [tokens, heads])))
+    }
+
+    fn ragged_attention(inputs: RaggedInputs<Self>) -> (FlexTensor, FlexTensor) {
+        let ([tokens, heads, head_size], [_, kv_heads, value_size]) =
+            (inputs.queries.shape().dims(), inputs.values.shape().dims());
+        let (dtype, options) = (inputs.queries.dtype(), inputs.options);
+        let [queries, keys, held] = [inputs.queries, inputs.keys, inputs.values].map(values::<f32>);
+        let start = |start: i32| (start.max(0) as usize).min(tokens);
+        let starts: Vec<usize> = values(inputs.starts).into_iter().map(start).collect();
+        let mut mixed = vec![0.0; tokens * heads * value_size];
+        let mut logs = vec![f32::NEG_INFINITY; tokens * heads];
+        for &[first, end] in starts.array_windows() {
+            for row in first * heads..end * heads {
+                let (end, head) = (row / heads + 1, row % heads);
+                let start = end.saturating_sub(options.window.unwrap_or(end)).max(first);
+                let [keys, values] =
+                    [(&keys, head_size), (&held, value_size)].map(|(all, size)| {
+                        let seen = &all[start * kv_heads * size..end * kv_heads * size];
+                        seen.chunks(size).skip(head * kv_heads / heads).step_by(kv_heads)
+                    });
+                let (query, output) =
+                    (&queries[row * head_size..][..head_size], &mut mixed[row * value_size..]);
+                logs[row] = mix(
+                    query,
+                    keys,
+                    values,
+                    f32::NEG_INFINITY,
+                    &options,
+                    &mut output[..value_size],
+                );
+            }
+        }
+        let output = TensorData::new(mixed, [tokens, heads, value_size]).convert_dtype(dtype);
+        (
+            FlexTensor::from_data(output),
+            FlexTensor::from_data(TensorData::new(logs, [tokens, heads])),
+        )
     }
 }
 
@@ -100,7 +139,7 @@ fn mix<'a>(
     let scores: Vec<f32> = keys.map(score).collect();
     let max = scores.iter().copied().fold(sink.max(f32::MIN), f32::max);
     // In f64, since one running f32 sum would lose more over a long context than a GPU's many do.
-    let mut sums = vec![0.0; query.len()];
+    let mut sums = vec![0.0; output.len()];
     let mut total = if sink == max { 1.0 } else { f64::from((sink - max).exp()) };
     for (score, value) in scores.iter().zip(values) {
         let weight = f64::from((score - max).exp());

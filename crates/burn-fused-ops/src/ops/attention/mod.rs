@@ -10,11 +10,13 @@ mod cube;
 mod fallback;
 mod merge;
 mod pages;
+mod ragged;
 mod tune;
 
-pub use backend::{AttentionInputs, AttentionOps, AttentionPart};
+pub use backend::{AttentionInputs, AttentionOps, AttentionPart, RaggedInputs};
 pub use merge::{Attended, merge_attention};
 pub use pages::Pages;
+pub use ragged::ragged_attention;
 pub use tune::HeadShape;
 
 use crate::{
@@ -46,12 +48,14 @@ const ATTEND: Op = Op("attend");
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct AttentionOptions {
-    /// Multiplies each dot product. `1 / sqrt(head_size)` by default.
+    /// Multiplies each dot product. `1 / sqrt(head_size)` by default, but a latent cache needs one.
     pub scale: Option<f32>,
     /// A query sees only this many tokens, itself included.
     pub window: Option<usize>,
     /// Turns each score into `cap × tanh(score / cap)`, as Gemma 2 does.
     pub soft_cap: Option<f32>,
+    /// Leaves out the tokens of a sequence's queries, so that each sees only what was cached before them.
+    pub prefix_only: bool,
     /// How the work is laid over the device.
     pub plan: Plan,
 }
@@ -61,6 +65,7 @@ impl AttentionOptions {
         with_scale: scale[some] = f32,
         with_window: window[some] = usize,
         with_soft_cap: soft_cap[some] = f32,
+        with_prefix_only: prefix_only = bool,
         with_plan: plan = Plan,
     );
 
@@ -76,6 +81,8 @@ impl AttentionOptions {
         let wanted = format_args!("at most {MAX_HEAD_SIZE}");
         require(head_size <= MAX_HEAD_SIZE, "head_size", wanted, head_size)?;
         let (scale, cap) = (self.scale.unwrap_or(1.0), self.soft_cap.unwrap_or(1.0));
+        let is_known = self.scale.is_some() || cache.latent_size.is_none();
+        require(is_known, "scale", "that of the model, for a latent cache", "none")?;
         require(scale.is_finite(), "scale", "a finite number", scale)?;
         require(cap.is_normal() && cap > 0.0, "soft_cap", "a finite number above 0", cap)?;
         require(self.window != Some(0), "window", "1 or more", 0)
@@ -86,7 +93,9 @@ impl KvCache {
     /// The attention of `[.., query_heads, head_size]` over each sequence's cached tokens. A sequence has
     /// one query token, or with [`Pages::starts`] any number. Write their own keys and values first.
     ///
-    /// Consecutive query heads share a key head. A sequence with no tokens gives zeros.
+    /// Consecutive query heads share a key head. A sequence with no tokens gives zeros. Over a
+    /// [latent](KvCacheConfig::latent) cache the queries are absorbed ones, and a head of the result is a
+    /// latent.
     ///
     /// # Panics
     /// If a tensor has the wrong shape, dtype or device, or autodiff tracks the queries; if an option
@@ -242,6 +251,7 @@ impl KvCache {
         let (device, config @ KvCacheConfig { kv_heads, head_size, .. }) =
             (queries.device(), self.config());
         let [tokens, heads, found_size] = if is_packed {
+            self.refuse_latent(ATTEND);
             let [tokens, width] = ATTEND.rows("a projection", queries);
             let wanted = format_args!("a projection of whole heads of {head_size}");
             ATTEND.expect(width.is_multiple_of(head_size), wanted, width);

@@ -36,6 +36,7 @@ fn prefill_shape(tokens: usize, cache: &KvCacheConfig) -> PrefillShape {
     PrefillShape {
         tokens,
         head_size: cache.head_size,
+        value_size: cache.value_size(),
         half: half_of(cache.dtype),
         is_fp8: cache.fp8_scales.is_some(),
     }
@@ -77,9 +78,11 @@ impl Problem for AttentionProblem {
     type Plan = AttentionPlan;
 
     fn key(&self) -> Key {
-        let KvCacheConfig { kv_heads, head_size, dtype, fp8_scales, .. } = self.cache;
+        let KvCacheConfig { kv_heads, head_size, dtype, fp8_scales, latent_size, .. } = self.cache;
         let op = if fp8_scales.is_some() { "fp8_attention" } else { "attention" };
-        Key::new(op, &[self.heads, kv_heads, head_size], dtype)
+        let widths: Vec<usize> =
+            [self.heads, kv_heads, head_size].into_iter().chain(latent_size).collect();
+        Key::new(op, &widths, dtype)
     }
 
     fn shape(&self, _: usize) {}

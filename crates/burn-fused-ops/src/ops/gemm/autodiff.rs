@@ -1,7 +1,7 @@
 use super::{Fp8Layer, GemmOps, GemmOptions};
 use crate::{ops::quantize::Fp8Rows, support::arguments::MaybeInt};
 use burn::backend::{
-    Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
+    Autodiff, AutodiffBackend, Backend, autodiff::checkpoint::strategy::CheckpointStrategy,
     tensor::FloatTensor,
 };
 
@@ -11,10 +11,20 @@ impl<B: GemmOps, C: CheckpointStrategy> GemmOps for Autodiff<B, C> {
         layer: Fp8Layer<Self>,
         options: GemmOptions,
     ) -> FloatTensor<Self> {
-        let Fp8Rows { words, scales, shape, dtype } = input;
-        let input = Fp8Rows { words, scales: Self::inner(scales), shape, dtype };
-        let Fp8Layer { words, scales, bias, dims } = layer;
-        let layer = Fp8Layer { words, scales, bias: MaybeInt::new(bias.get()), dims };
-        Self::from_inner(B::fp8_gemm(input, layer, options))
+        Self::from_inner(B::fp8_gemm(input.inner(), layer.inner(), options))
+    }
+}
+
+impl<B: Backend, C: CheckpointStrategy> Fp8Rows<Autodiff<B, C>> {
+    pub(crate) fn inner(self) -> Fp8Rows<B> {
+        let Self { words, scales, shape, dtype } = self;
+        Fp8Rows { words, scales: Autodiff::<B, C>::inner(scales), shape, dtype }
+    }
+}
+
+impl<B: Backend, C: CheckpointStrategy> Fp8Layer<Autodiff<B, C>> {
+    pub(crate) fn inner(self) -> Fp8Layer<B> {
+        let Self { words, scales, bias, dims } = self;
+        Fp8Layer { words, scales, bias: MaybeInt::new(bias.get()), dims }
     }
 }

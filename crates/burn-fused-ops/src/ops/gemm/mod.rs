@@ -11,6 +11,9 @@ mod tune;
 mod weights;
 
 pub use backend::{Fp8Layer, GemmOps, output_shape};
+#[cfg(feature = "flex")]
+pub use fallback::products;
+pub use tune::unwritten;
 pub use weights::{Fp8Weights, PackedLayer, padded_bias};
 
 use crate::{

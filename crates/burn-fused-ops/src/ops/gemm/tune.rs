@@ -63,7 +63,8 @@ impl Problem for GemmProblem {
     }
 }
 
-fn unwritten(dims: [usize; 2], scratch: &Scratch) -> Fp8Layer<Dispatch> {
+/// A layer that holds whatever its memory did.
+pub fn unwritten(dims: [usize; 2], scratch: &Scratch) -> Fp8Layer<Dispatch> {
     let layout = Layout::weights(dims);
     let [words, scales] = [layout.codes() / size_of::<i32>(), layout.scales()]
         .map(|len| scratch.ints([len]).into_dispatch());

@@ -93,6 +93,65 @@ impl Fp8Weights {
         weights.with_bias(values).map_err(|error| flawed(&bias, format_args!("is an {error}")))
     }
 
+    /// Reads the `[matrices, outputs, inputs]` tensor `name`, whose scales are `name_scale_inv`. It gives
+    /// each matrix as that many `parts`, one after another.
+    pub(crate) fn load_stacked(
+        checkpoint: &Checkpoint,
+        name: &str,
+        parts: usize,
+    ) -> Result<Vec<Self>, Error> {
+        let (info, scale) = (checkpoint.info(name)?, format!("{name}_scale_inv"));
+        let (Dtype::F8_E4M3, &[count, rows @ (1..), inputs @ (1..)]) = (info.dtype, &*info.shape)
+        else {
+            let (dtype, shape) = (info.dtype, &info.shape);
+            return Err(flawed(
+                name,
+                format_args!("is {dtype} {shape:?}, not matrices of F8_E4M3"),
+            ));
+        };
+        require_block_size(&checkpoint.config()?["quantization_config"], name)?;
+        if parts > 1 && !rows.is_multiple_of(parts * BLOCK) {
+            return Err(flawed(
+                name,
+                format_args!("has {rows} rows, so its {parts} parts would share blocks"),
+            ));
+        }
+        let (found, [down, across]) =
+            (checkpoint.shape(&scale)?, Matrix::scale_shape([rows, inputs], BLOCK));
+        if found != [count, down, across] {
+            let cause = format_args!("has the shape {found:?}, not {:?}", [count, down, across]);
+            return Err(flawed(&scale, cause));
+        }
+        let (codes, scales) = (checkpoint.bytes(name)?, read_scales(checkpoint, &scale)?);
+        let matrices =
+            codes.chunks(rows / parts * inputs).zip(scales.chunks(down / parts * across));
+        let part = |(codes, scales): (&[u8], &[f32])| {
+            Self::from_codes([rows / parts, inputs], codes.to_vec(), scales.to_vec())
+        };
+        matrices
+            .map(part)
+            .collect::<Result<_, _>>()
+            .map_err(|error| flawed(&scale, format_args!("has {error}")))
+    }
+
+    /// With outputs of zeros up to the end of its last block, and no bias.
+    pub(crate) fn in_whole_blocks(self) -> Self {
+        let ([outputs, inputs], mut matrix) = (self.dims(), self.matrix);
+        matrix.shape[0] = outputs.next_multiple_of(BLOCK);
+        matrix.codes.resize(matrix.shape[0] * inputs, 0);
+        Self { matrix, bias: None }
+    }
+
+    /// Its values, with no bias, as `[outputs, inputs]` in f32.
+    pub fn dequantize(&self) -> TensorData {
+        let (Matrix { shape, codes, scales, .. }, [_, inputs]) = (&self.matrix, self.dims());
+        let value = |(index, &code): (usize, &u8)| {
+            let scale = index / inputs / BLOCK * inputs.div_ceil(BLOCK) + index % inputs / BLOCK;
+            cubecl::e4m3::from_bits(code).to_f32() * scales[scale]
+        };
+        TensorData::new(codes.iter().enumerate().map(value).collect(), *shape)
+    }
+
     /// Adds a bias.
     ///
     /// # Errors

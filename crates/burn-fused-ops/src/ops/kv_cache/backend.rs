@@ -57,14 +57,19 @@ impl<B: Backend> KvStores<B> {
     /// # Errors
     /// If a size, a scale or the dtype is out of range.
     pub fn zeros(config: KvCacheConfig, device: &B::Device) -> Result<Self, Error> {
-        let words = (config.elements()? * config.stored_dtype().size()).div_ceil(size_of::<i32>());
-        let [keys, values] = [(); 2].map(|()| B::int_zeros([words].into(), device, IntDType::I32));
+        let words = config.store_bytes()?.map(|bytes| bytes.div_ceil(size_of::<i32>()));
+        let [keys, values] = words.map(|words| B::int_zeros([words].into(), device, IntDType::I32));
         Ok(Self { keys, values, config })
     }
 
     /// What it was made with.
     pub fn config(&self) -> KvCacheConfig {
         self.config
+    }
+
+    /// Where the keys are read from, and where the values. Both have the keys' width.
+    pub(crate) fn sources(&self) -> [&IntTensor<B>; 2] {
+        [&self.keys, if self.config.latent_size.is_some() { &self.keys } else { &self.values }]
     }
 
     /// Between Autodiff and the backend within, which have the same integer tensors.

@@ -5,7 +5,7 @@ use super::{
 use crate::support::{
     arguments::to_i32,
     check::Op,
-    error::{Error, is_float, require, require_buffer, require_dtype},
+    error::{Error, is_float, require, require_buffer, require_dtype, within},
     state::State,
 };
 use burn::{
@@ -41,6 +41,8 @@ pub struct KvCacheConfig {
     pub dtype: DType,
     /// With a key scale and a value scale, the cache holds `x / scale` in FP8 e4m3.
     pub fp8_scales: Option<[f32; 2]>,
+    /// In a [latent](Self::latent) cache, the first columns of a key, which are also its value.
+    pub latent_size: Option<usize>,
 }
 
 impl KvCacheConfig {
@@ -50,7 +52,17 @@ impl KvCacheConfig {
         [kv_heads, head_size]: [usize; 2],
         dtype: DType,
     ) -> Self {
-        Self { pages, page_size, kv_heads, head_size, dtype, fp8_scales: None }
+        Self { pages, page_size, kv_heads, head_size, dtype, fp8_scales: None, latent_size: None }
+    }
+
+    /// A cache for latent attention (MLA). A token has one key: its latent, which is also its value, and
+    /// then its rotary part. [`Rope::forward_latent_cached`](crate::nn::Rope::forward_latent_cached)
+    /// writes it. In FP8 its two scales must be equal.
+    pub fn latent(pages: [usize; 2], [latent, rotary]: [usize; 2], dtype: DType) -> Self {
+        Self {
+            latent_size: Some(latent),
+            ..Self::new(pages, [1, latent.saturating_add(rotary)], dtype)
+        }
     }
 
     /// Sets [`fp8_scales`](Self::fp8_scales).
@@ -63,12 +75,28 @@ impl KvCacheConfig {
     pub(super) fn elements(&self) -> Result<usize, Error> {
         require(is_float(self.dtype), "dtype", "f32, f16 or bf16", self.dtype.name())?;
         self.fp8_scales.map_or(Ok(()), require_scales)?;
+        if let Some(latent) = self.latent_size {
+            within("kv_heads", self.kv_heads, 1..=1)?;
+            within("latent_size", latent, 1..=self.head_size.saturating_sub(1))?;
+            let [key, value] = self.fp8_scales.unwrap_or_default();
+            require(key == value, "value_scale", format_args!("the key scale, {key}"), value)?;
+        }
         require_elements(&[
             ("pages", self.pages),
             ("page_size", self.page_size),
             ("kv_heads", self.kv_heads),
             ("head_size", self.head_size),
         ])
+    }
+
+    /// Of the keys' store and of the values'. A latent cache has no use for the second.
+    pub(super) fn store_bytes(&self) -> Result<[usize; 2], Error> {
+        let bytes = self.elements()? * self.stored_dtype().size();
+        Ok([bytes, if self.latent_size.is_some() { 1 } else { bytes }])
+    }
+
+    pub(crate) fn value_size(&self) -> usize {
+        self.latent_size.unwrap_or(self.head_size)
     }
 
     pub(crate) fn stored_dtype(&self) -> DType {
@@ -119,10 +147,9 @@ impl KvCache {
     /// memory is short.
     pub fn new(config: KvCacheConfig, device: &Device) -> Result<Self, Error> {
         require_dtype(config.dtype, device)?;
-        let (elements, stored) = (config.elements()?, config.stored_dtype());
-        require_buffer(elements, stored, device)?;
-        let store = || State::zeros(CACHE, elements * stored.size(), device);
-        let states = [store()?, store()?];
+        require_buffer(config.elements()?, config.stored_dtype(), device)?;
+        let [keys, values] = config.store_bytes()?;
+        let states = [State::zeros(CACHE, keys, device)?, State::zeros(CACHE, values, device)?];
         static MADE: AtomicU64 = AtomicU64::new(0);
         Ok(Self { id: MADE.fetch_add(1, Ordering::Relaxed), stores: Stores { states, config } })
     }
@@ -146,7 +173,7 @@ impl KvCache {
     /// A slot of -1, or out of range, is skipped. Tokens must not share a slot.
     ///
     /// # Panics
-    /// If a tensor has the wrong shape, dtype or device, or autodiff tracks it.
+    /// If a tensor has the wrong shape, dtype or device, autodiff tracks it, or the cache is latent.
     #[track_caller]
     pub fn write<const D: usize>(
         &mut self,
@@ -154,12 +181,13 @@ impl KvCache {
         values: Tensor<D>,
         slots: Tensor<1, Int>,
     ) {
+        self.refuse_latent(CACHE);
         self.check_heads(CACHE, CACHE.heads("keys", &keys), keys.dtype(), &keys.device());
         self.stores.scatter(CACHE, [keys, values], slots, [1, 0]);
     }
 
     /// The keys and the values in `slots`, each `[slots, kv_heads, head_size]` in the model's dtype.
-    /// A slot out of range gives zeros.
+    /// A slot out of range gives zeros. The values of a latent cache are its latents.
     ///
     /// # Panics
     /// If `slots` is on another device.
@@ -170,12 +198,26 @@ impl KvCache {
         CACHE.same_device("the slots", device.clone(), self.stores.states[0].device());
         CACHE.buffer(shape.iter().product(), dtype, &device);
         if shape[0] == 0 {
-            return [(); 2].map(|()| Tensor::empty(shape, (&device, dtype))).into();
+            let empty = |width| Tensor::empty([0, config.kv_heads, width], (&device, dtype));
+            return (empty(config.head_size), empty(config.value_size()));
         }
         let slots = to_i32(slots).into_dispatch();
         let (stores, keys, values) = Dispatch::gather_kv(self.stores.lend(), slots);
         self.stores.restore(stores);
-        (Tensor::from_dispatch(keys), Tensor::from_dispatch(values))
+        (
+            Tensor::from_dispatch(keys),
+            Tensor::from_dispatch(values).narrow(2, 0, config.value_size()),
+        )
+    }
+
+    #[track_caller]
+    pub(crate) fn refuse_latent(&self, op: Op) {
+        let is_latent = self.config().latent_size.is_some();
+        op.expect(
+            !is_latent,
+            format_args!("a cache of keys and values"),
+            format_args!("a latent one"),
+        );
     }
 
     #[track_caller]

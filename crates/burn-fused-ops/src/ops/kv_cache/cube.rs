@@ -29,9 +29,10 @@ impl KvCacheOps for CubeBackend {
 }
 
 /// The keys' store, and the values'.
-pub fn kernel_stores(KvStores { keys, values, config }: &KvStores<CubeBackend>) -> [Store; 2] {
-    [(0, keys), (1, values)].map(|(index, words)| Store {
-        handle: words.handle.clone(),
+pub fn kernel_stores(stores: &KvStores<CubeBackend>) -> [Store; 2] {
+    let config = stores.config;
+    [0, 1].map(|index| Store {
+        handle: stores.sources()[index].handle.clone(),
         rows: config.slots(),
         width: config.kv_heads * config.head_size,
         fp8_scale: config.fp8_scales.map(|scales| scales[index]),

@@ -17,7 +17,8 @@ impl KvCacheOps for Flex {
             (slot < config.slots()).then_some(slot)
         };
         let pairs = [(&mut stores.keys, write.keys), (&mut stores.values, write.values)];
-        for (index, (store, heads)) in pairs.into_iter().enumerate() {
+        let used = if config.latent_size.is_some() { 1 } else { 2 };
+        for (index, (store, heads)) in pairs.into_iter().enumerate().take(used) {
             let bytes: Vec<u8> = match config.fp8_scales {
                 Some(scales) => {
                     let encode = |value: f32| e4m3::from_f32(value / scales[index]).to_bits();
@@ -49,7 +50,8 @@ impl KvStores<Flex> {
     pub(crate) fn gather(&self, slots: &[i32], widened: DType) -> [FlexTensor; 2] {
         let (config, shape) = (self.config, self.config.dense(slots.len()));
         let row_bytes = config.kv_heads * config.head_size * config.stored_dtype().size();
-        [(0, &self.keys), (1, &self.values)].map(|(index, store)| {
+        [0, 1].map(|index| {
+            let store = self.sources()[index];
             let mut bytes = vec![0; slots.len() * row_bytes];
             for (&slot, row) in slots.iter().zip(bytes.chunks_mut(row_bytes)) {
                 if let Some(slot) = usize::try_from(slot).ok().filter(|&slot| slot < config.slots())

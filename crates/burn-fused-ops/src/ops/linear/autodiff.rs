@@ -1,4 +1,7 @@
-use super::{LinearOps, LinearOptions, fallback::project};
+use super::{
+    LinearOps, LinearOptions,
+    fallback::{project, project_heads},
+};
 use crate::support::{arguments::MaybeFloat, autodiff::inner_maybe};
 use burn::backend::{
     Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
@@ -18,5 +21,16 @@ impl<B: LinearOps, C: CheckpointStrategy> LinearOps for Autodiff<B, C> {
         }
         let [input, weight] = [input, weight].map(Self::inner);
         Self::from_inner(B::fused_linear(input, weight, inner_maybe(bias), options))
+    }
+
+    fn batched_linear(
+        input: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        options: LinearOptions,
+    ) -> FloatTensor<Self> {
+        if input.is_tracked() || weight.is_tracked() {
+            return project_heads::<Self>(input, weight);
+        }
+        Self::from_inner(B::batched_linear(Self::inner(input), Self::inner(weight), options))
     }
 }

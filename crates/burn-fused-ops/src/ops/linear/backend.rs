@@ -1,7 +1,10 @@
 #[cfg(feature = "fusion")]
 use {crate::ops::gemm::output_shape, burn::backend::fusion::custom::TensorSpec};
 
-use super::{LinearOptions, fallback::project};
+use super::{
+    LinearOptions,
+    fallback::{project, project_heads},
+};
 use crate::support::arguments::MaybeFloat;
 use burn::backend::{Backend, backend_extension, tensor::FloatTensor};
 
@@ -25,5 +28,18 @@ pub trait LinearOps: Backend {
         options: LinearOptions,
     ) -> FloatTensor<Self> {
         project::<Self>(input, weight, bias)
+    }
+
+    /// [`batched_linear`](crate::batched_linear).
+    #[fusion(meta = |input, weight, _| {
+        TensorSpec::new(output_shape(&input.shape, weight.shape[1]), input.dtype)
+    })]
+    #[allow(unused_variables, reason = "only kernels have plans")]
+    fn batched_linear(
+        input: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        options: LinearOptions,
+    ) -> FloatTensor<Self> {
+        project_heads::<Self>(input, weight)
     }
 }

@@ -1,4 +1,8 @@
-use super::{LINEAR, LinearOps, LinearOptions, tune::LinearProblem};
+use super::{
+    LINEAR, LinearOps, LinearOptions,
+    batched::{BATCHED, BatchedProblem},
+    tune::LinearProblem,
+};
 use crate::{
     ops::gemm::output_shape,
     support::{
@@ -9,7 +13,7 @@ use crate::{
 };
 use burn::backend::{TensorMetadata, cubecl::dtype_to_storage_type};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::gemm::{Gemm, Operands};
+use fused_ops_kernels::gemm::{Gemm, Groups, Operands};
 
 impl LinearOps for CubeBackend {
     fn fused_linear(
@@ -29,15 +33,40 @@ impl LinearOps for CubeBackend {
         let gemm = Gemm {
             operands: Operands::Plain([&input.arg, &weight.arg]),
             bias: bias.as_ref().map(|bias| &bias.tensor.handle),
+            groups: None,
             output: &output.handle,
             dtype: dtype_to_storage_type(dtype),
         };
         LINEAR.accept(gemm.launch(&client, plan));
         output
     }
+
+    fn batched_linear(input: CubeTensor, weight: CubeTensor, options: LinearOptions) -> CubeTensor {
+        let (client, dtype, [rows, _]) =
+            (input.client.clone(), input.dtype, as_matrix(&input.shape()));
+        let dims @ [heads, outputs, _] = weight.shape().dims();
+        let plan = BATCHED.accept(options.plan.for_launch(
+            &BatchedProblem { dims, dtype },
+            rows / heads,
+            &client,
+        ));
+        let output =
+            pitched(&input, output_shape(&input.shape(), outputs), Gemm::pitch(outputs), dtype);
+        let [input, weight] = [input, weight].map(aligned);
+        let gemm = Gemm {
+            operands: Operands::Plain([&input.arg, &weight.arg]),
+            bias: None,
+            groups: Some(Groups { count: heads, outputs, rows, table: None, gate: None }),
+            output: &output.handle,
+            dtype: dtype_to_storage_type(dtype),
+        };
+        BATCHED.accept(gemm.launch(&client, plan.0));
+        output
+    }
 }
 
-fn aligned(tensor: CubeTensor) -> View {
+/// A matrix as a GEMM takes it.
+pub fn aligned(tensor: CubeTensor) -> View {
     let view = View::matrix(tensor);
     if Operands::is_aligned(&view.arg) {
         return view;

@@ -2,15 +2,16 @@
 
 use crate::{
     ops::gemm::output_shape,
-    support::{arguments::MaybeFloat, check::as_matrix, composition::f32_row},
+    support::{
+        arguments::MaybeFloat,
+        check::{as_heads, as_matrix},
+        composition::f32_row,
+    },
 };
 use burn::{
     backend::{Backend, TensorMetadata, tensor::FloatTensor},
     tensor::FloatDType,
 };
-
-#[cfg(feature = "flex")]
-impl super::LinearOps for burn::backend::Flex {}
 
 pub fn project<B: Backend>(
     input: FloatTensor<B>,
@@ -24,5 +25,14 @@ pub fn project<B: Backend>(
     if let Some(bias) = bias.get() {
         sums = B::float_add(sums, f32_row::<B>(bias, 2));
     }
+    B::float_reshape(B::float_cast(sums, dtype.into()), shape)
+}
+
+pub fn project_heads<B: Backend>(input: FloatTensor<B>, weight: FloatTensor<B>) -> FloatTensor<B> {
+    let (dtype, shape) = (input.dtype(), output_shape(&input.shape(), weight.shape()[1]));
+    let heads = as_heads(&input.shape()).into();
+    let [input, weight] = [input, weight].map(|matrix| B::float_cast(matrix, FloatDType::F32));
+    let by_head = B::float_swap_dims(B::float_reshape(input, heads), 0, 1);
+    let sums = B::float_swap_dims(B::float_matmul(by_head, B::float_transpose(weight)), 0, 1);
     B::float_reshape(B::float_cast(sums, dtype.into()), shape)
 }

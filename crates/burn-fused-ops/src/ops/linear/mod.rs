@@ -3,12 +3,19 @@
 #[cfg(feature = "autodiff")]
 mod autodiff;
 mod backend;
+mod batched;
 #[cfg(feature = "kernels")]
 mod cube;
 mod fallback;
+#[cfg(feature = "flex")]
+mod flex;
 mod tune;
 
 pub use backend::LinearOps;
+pub use batched::batched_linear;
+#[cfg(feature = "kernels")]
+pub use cube::aligned;
+pub use tune::format_of;
 
 use crate::{
     ops::gemm::output_shape,

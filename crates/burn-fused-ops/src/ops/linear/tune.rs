@@ -19,7 +19,7 @@ impl Plan {
     }
 }
 
-fn format_of(dtype: DType) -> Format {
+pub fn format_of(dtype: DType) -> Format {
     half_of(dtype).map_or(Format::Singles, Format::Halves)
 }
 

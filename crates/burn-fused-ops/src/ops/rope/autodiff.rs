@@ -1,7 +1,12 @@
-use super::{HeadNorms, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated};
-use crate::support::{
-    arguments::MaybeFloat,
-    autodiff::{recorded, untracked},
+use super::{
+    HeadNorms, LatentInputs, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated,
+};
+use crate::{
+    ops::kv_cache::KvStores,
+    support::{
+        arguments::MaybeFloat,
+        autodiff::{recorded, untracked},
+    },
 };
 use burn::backend::{
     Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
@@ -52,6 +57,18 @@ impl<B: RopeOps, C: CheckpointStrategy> RopeOps for Autodiff<B, C> {
                 MaybeKvStores::Some(stores) => MaybeKvStores::Some(stores.rebound()),
             },
         }
+    }
+
+    fn rope_latent(
+        stores: KvStores<Self>,
+        inputs: LatentInputs<Self>,
+    ) -> (KvStores<Self>, FloatTensor<Self>, FloatTensor<Self>) {
+        let LatentInputs { queries, keys, latents, table, positions, slots, interleaved } = inputs;
+        let [queries, keys, latents, table] = [queries, keys, latents, table]
+            .map(|tensor| untracked::<B, C>(ROPE, "cached heads", tensor));
+        let inputs = LatentInputs { queries, keys, latents, table, positions, slots, interleaved };
+        let (stores, queries, keys) = B::rope_latent(stores.rebound(), inputs);
+        (stores.rebound(), Self::from_inner(queries), Self::from_inner(keys))
     }
 }
 

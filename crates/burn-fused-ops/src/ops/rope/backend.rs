@@ -18,9 +18,37 @@ use burn::backend::{
     Fusion: cfg(feature = "fusion")
 )]
 pub trait RopeOps: Backend {
-    /// Every method of that module.
+    /// Every method of that module but the next.
     #[fusion(meta = rotated_metadata)]
     fn rope(#[extension_type] inputs: RopeInputs<Self>) -> Rotated<Self>;
+
+    /// [`Rope::forward_latent_cached`](crate::nn::Rope::forward_latent_cached). It returns the stores, the
+    /// queries and the keys.
+    #[fusion(meta = |stores, inputs| (stores.clone(), inputs.queries.clone(), inputs.keys.clone()))]
+    fn rope_latent(
+        #[extension_type] stores: KvStores<Self>,
+        #[extension_type] inputs: LatentInputs<Self>,
+    ) -> (KvStores<Self>, FloatTensor<Self>, FloatTensor<Self>);
+}
+
+/// The arguments of [`RopeOps::rope_latent`].
+#[derive(ExtensionType, Debug)]
+#[extension_type(fusion: cfg(feature = "fusion"))]
+pub struct LatentInputs<B: Backend> {
+    /// `[.., heads, rotary]`.
+    pub queries: FloatTensor<B>,
+    /// `[.., 1, rotary]`.
+    pub keys: FloatTensor<B>,
+    /// `[.., 1, latent]`.
+    pub latents: FloatTensor<B>,
+    /// That of [`Rope::table`](crate::nn::Rope::table).
+    pub table: FloatTensor<B>,
+    /// An i32 for each token.
+    pub positions: IntTensor<B>,
+    /// The same.
+    pub slots: IntTensor<B>,
+    /// Pairs adjacent columns, and not a head's two halves.
+    pub interleaved: bool,
 }
 
 /// The arguments of [`RopeOps::rope`].

@@ -112,7 +112,6 @@ impl<'a, const D: usize> Call<'a, D> {
             return self.run_in_steps();
         }
         let Self { rope, queries, keys, values, packed, positions, shape: [tokens, ..] } = self;
-        SHORTEST_TABLE.set(SHORTEST_TABLE.get().min(rope.table.dims()[0]));
         if tokens == 0 {
             return (queries, keys);
         }
@@ -172,11 +171,13 @@ impl<'a, const D: usize> Call<'a, D> {
         (Tensor::cat(parts, 1).reshape(dims), None)
     }
 
+    /// Also notes the table's length.
     #[track_caller]
-    fn check(&self, cache: Option<(&KvCache, &Tensor<1, Int>)>) {
+    pub fn check(&self, cache: Option<(&KvCache, &Tensor<1, Int>)>) {
         let (device, [tokens, _, head_size]) = (self.queries.device(), self.shape);
         let table = &self.rope.table;
-        let rotary = table.dims()[1];
+        let [positions, rotary] = table.dims();
+        SHORTEST_TABLE.set(SHORTEST_TABLE.get().min(positions));
         ROPE.expect(table.dtype() == DType::F32, format_args!("a table in f32"), table.dtype());
         ROPE.expect(
             rotary <= head_size,
@@ -197,6 +198,7 @@ impl<'a, const D: usize> Call<'a, D> {
         }
         if let Some((cache, slots)) = cache {
             ROPE.untracked("cached heads", self.is_tracked());
+            cache.refuse_latent(ROPE);
             cache.check_heads(ROPE, self.shape, self.queries.dtype(), &device);
             ROPE.per_token("slot", slots, tokens, &device);
         }

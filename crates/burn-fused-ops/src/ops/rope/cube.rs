@@ -1,6 +1,8 @@
-use super::{HeadNorms, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated};
+use super::{
+    HeadNorms, LatentInputs, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated,
+};
 use crate::{
-    ops::kv_cache::written_slots,
+    ops::kv_cache::{KvStores, written_slots},
     support::{
         arguments::MaybeFloat,
         view::{View, per_row},
@@ -46,6 +48,32 @@ impl RopeOps for CubeBackend {
             stores,
         }
     }
+
+    fn rope_latent(
+        stores: KvStores<Self>,
+        inputs: LatentInputs<Self>,
+    ) -> (KvStores<Self>, CubeTensor, CubeTensor) {
+        let ((rotated_queries, queries), (rotated_keys, keys)) =
+            (rotated(inputs.queries), rotated(inputs.keys));
+        let launch = kernels::LatentRope {
+            queries,
+            keys,
+            latents: View::heads(inputs.latents).arg,
+            table: View::heads(inputs.table).arg,
+            interleaved: inputs.interleaved,
+            positions: per_row(inputs.positions),
+            cache: written_slots(&stores, inputs.slots, [1, 0]),
+        };
+        ROPE.accept(launch.launch(&stores.keys.client));
+        (stores, rotated_queries, rotated_keys)
+    }
+}
+
+/// The tensor that will hold the rotation of `tensor`, and the two as a launch takes them.
+fn rotated(tensor: CubeTensor) -> (CubeTensor, InOut) {
+    let input = View::heads(tensor);
+    let output = input.successor();
+    (output.tensor, InOut { input: input.arg, output: Some(output.arg) })
 }
 
 /// What the launch reads and writes, and the tensors that will hold its results.
@@ -59,11 +87,6 @@ struct Operands {
 
 impl Operands {
     fn separate(queries: CubeTensor, keys: Option<CubeTensor>, values: Option<CubeTensor>) -> Self {
-        let rotated = |tensor: CubeTensor| {
-            let input = View::heads(tensor);
-            let output = input.successor();
-            (output.tensor, InOut { input: input.arg, output: Some(output.arg) })
-        };
         let ((rotated_queries, queries), (rotated_keys, keys)) =
             (rotated(queries), keys.map(rotated).unzip());
         let values = values.map(|values| InOut { input: View::heads(values).arg, output: None });

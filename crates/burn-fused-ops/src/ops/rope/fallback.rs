@@ -1,10 +1,12 @@
 //! A host loop, which rotates a packed projection in place. Burn's own ops would copy each part of it,
 //! and cannot look up a position that is out of range.
 
-use super::{HeadNorms, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated};
+use super::{
+    HeadNorms, LatentInputs, MaybeKvStores, ROPE, RopeCache, RopeInputs, RopeOps, Rotated,
+};
 use crate::{
     ops::{
-        kv_cache::{KvCacheOps, KvWrite},
+        kv_cache::{KvCacheOps, KvStores, KvWrite},
         rms_norm::NormOptions,
     },
     support::{
@@ -14,7 +16,7 @@ use crate::{
         from_host::flat,
     },
 };
-use burn::backend::{Flex, TensorMetadata};
+use burn::backend::{Flex, TensorMetadata, ops::FloatTensorOps};
 
 impl RopeOps for Flex {
     fn rope(inputs: RopeInputs<Self>) -> Rotated<Self> {
@@ -71,6 +73,27 @@ impl RopeOps for Flex {
             }
         };
         Rotated { queries, keys: MaybeFloat::new(keys), stores }
+    }
+
+    fn rope_latent(
+        stores: KvStores<Self>,
+        inputs: LatentInputs<Self>,
+    ) -> (KvStores<Self>, FlexTensor, FlexTensor) {
+        let LatentInputs { queries, keys, latents, table, positions, slots, interleaved } = inputs;
+        let in_table = 0..i32::try_from(table.shape()[0]).unwrap_or(i32::MAX);
+        let slots = values::<i32>(slots).into_iter().zip(values(positions.clone()));
+        let slots =
+            slots.map(|(slot, position)| if in_table.contains(&position) { slot } else { -1 });
+        let slots = FlexTensor::from_data(flat(slots.collect()));
+        let [queries, keys] = [queries, keys].map(|heads| {
+            Self::rope(RopeInputs {
+                interleaved,
+                ..RopeInputs::new(heads, table.clone(), positions.clone())
+            })
+            .queries
+        });
+        let rows = Self::float_cat(vec![latents, keys.clone()], keys.rank() - 1);
+        (Self::scatter_kv(stores, KvWrite::new(rows.clone(), rows, slots)), queries, keys)
     }
 }
 

@@ -9,10 +9,13 @@ mod cube;
 #[cfg(feature = "flex")]
 mod fallback;
 mod hugging_face;
+mod latent;
 mod table;
 mod tune;
 
-pub use backend::{HeadNorms, MaybeKvStores, RopeCache, RopeInputs, RopeOps, Rotated};
+pub use backend::{
+    HeadNorms, LatentInputs, MaybeKvStores, RopeCache, RopeInputs, RopeOps, Rotated,
+};
 pub use call::shortest_table;
 pub use table::{RopeConfig, RopeScaling, Yarn};
 pub use tune::RopeCalls;

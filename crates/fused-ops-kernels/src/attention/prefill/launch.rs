@@ -6,14 +6,15 @@ use super::{
     tiles::{self, prefill_tiles},
 };
 use crate::{
-    attention::{Attention, AttentionPlan, score::Scoring},
+    attention::{
+        Attention, AttentionPlan,
+        rows::{CHUNK, QUAD},
+        score::Scoring,
+    },
     common::{Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid},
     kv_cache::Store,
 };
 use cubecl::prelude::*;
-
-/// The 16-bit values of one load.
-const VECTOR: usize = 8;
 
 impl Attention<'_> {
     /// Runs it on ragged queries, whose `starts` it must have.
@@ -25,8 +26,7 @@ impl Attention<'_> {
         let hardware = Hardware::of(client);
         let (dtype, [tokens, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
-        let scale = self.scale * keys.fp8_scale.unwrap_or(1.0);
-        let fits_tiles = binder.vector == VECTOR && (scale.is_normal() || self.scale == 0.0);
+        let (scale, fits_tiles) = (self.code_scale(), self.fits_tiles(&binder));
 
         let (kv_heads, sequences) = (self.kv_heads(), self.table.rows());
         let group = heads / kv_heads;
@@ -40,12 +40,12 @@ impl Attention<'_> {
                         $grid,
                         CubeDim::new_1d($settings.units() as u32),
                         binder.addresses,
-                        VECTOR,
-                        Store::word_vector(VECTOR),
+                        CHUNK,
+                        Store::word_vector(CHUNK),
                         binder.bind(self.queries),
                         binder.bind_as(self.output, $stored),
-                        keys.arg(dtype, kv_heads * head_size, VECTOR),
-                        values.arg(dtype, kv_heads * head_size, VECTOR),
+                        keys.arg(dtype, kv_heads * head_size, CHUNK),
+                        values.arg(dtype, kv_heads * head_size, CHUNK),
                         self.finish(),
                         self.paging(),
                         Scoring::arg(scale, self.soft_cap),
@@ -64,13 +64,13 @@ impl Attention<'_> {
                     prefill_hopper,
                     CubeCount::new_1d(persistent as u32),
                     count,
-                    VECTOR,
+                    CHUNK,
                     settings
                 );
             }
             Kernel::Tiles(settings) if fits_tiles => {
                 let count = most_tiles(tokens * group, sequences, tiles::ROWS);
-                launch!(prefill_tiles, row_grid(count, kv_heads), count, tiles::QUAD, settings);
+                launch!(prefill_tiles, row_grid(count, kv_heads), count, QUAD, settings);
             }
             Kernel::PerToken(plan) => return self.launch(client, plan),
             _ => return self.launch(client, AttentionPlan::best(&hardware, (), None)?),

@@ -8,7 +8,6 @@ mod hopper;
 mod launch;
 mod plan;
 mod query_tile;
-mod softmax;
 mod tiles;
 
 pub use plan::{PrefillPlan, PrefillShape};

@@ -27,6 +27,8 @@ pub struct PrefillShape {
     pub tokens: usize,
     /// The columns of a head.
     pub head_size: usize,
+    /// Those of a value, which are no more.
+    pub value_size: usize,
     /// The queries' dtype, unless that is f32.
     pub half: Option<Half>,
     /// Of the cache.
@@ -37,11 +39,16 @@ impl KernelPlan for PrefillPlan {
     type Shape = PrefillShape;
 
     fn legal(hardware: &Hardware, shape: PrefillShape) -> Vec<Self> {
-        let (PrefillShape { head_size, half, .. }, cores) = (shape, hardware.tensor_cores);
-        let has_hopper = cores.wgmma && !shape.is_fp8 && matches!(head_size, 64 | 128);
+        let (PrefillShape { head_size, value_size, half, .. }, cores) =
+            (shape, hardware.tensor_cores);
+        let has_hopper = cores.wgmma
+            && !shape.is_fp8
+            && matches!([head_size, value_size], [64, 64] | [128, 128]);
         let hopper =
             half.filter(|_| has_hopper).map(|half| Kernel::Hopper(Hopper { head_size, half }));
-        let tiles = half.and_then(|half| Tiles::new(hardware, half, head_size)).map(Kernel::Tiles);
+        let tiles = half
+            .and_then(|half| Tiles::new(hardware, half, [head_size, value_size]))
+            .map(Kernel::Tiles);
         let per_token = Kernel::PerToken(AttentionPlan::legal(hardware, ())[0]);
         let mut plans: Vec<Self> =
             hopper.into_iter().chain(tiles).chain([per_token]).map(Self).collect();

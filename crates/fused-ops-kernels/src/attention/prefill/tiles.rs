@@ -1,22 +1,18 @@
 //! The kernel for any [`Mma`]. Each plane has 16 rows, and all share a block of keys and values in
 //! shared memory.
-//!
-//! A lane accumulates the scores of its own rows, so they serve as its fragment of the next product
-//! as they are. On NVIDIA the queries are the instruction's rows, and on AMD its columns. The other
-//! operand's lines are dealt out so that a lane gets runs of four adjacent keys, or output columns.
 
-use super::{
-    query_tile::{Grouping, QueryTile},
-    softmax::RowSoftmax,
-};
+use super::query_tile::{Grouping, QueryTile};
 use crate::{
-    attention::{finish::Finish, paging::Paging, score::Scoring, search::Search},
+    attention::{
+        finish::Finish, paging::Paging, row_softmax::RowSoftmax, rows::*, score::Scoring,
+        search::Search,
+    },
     common::{
         Half, Hardware,
         cast::narrow,
         dependent_launch::await_earlier_kernels,
         grid::grid_row,
-        mma::{self, Fragment, Mma, Two, line, multiply_add, part, zero_accumulators},
+        mma::{self, Fragment, Mma, line, part},
         view::Strided,
         weight::{NEG_INFINITY_BITS, from_bits},
     },
@@ -27,33 +23,30 @@ use cubecl::prelude::*;
 const PLANES: usize = 4;
 /// In a tile.
 pub const ROWS: usize = PLANES * mma::ROWS;
-/// The values in a [`Fragment`], and in a [`Chunk`].
-pub const QUAD: usize = 4;
-const CHUNK: usize = 8;
 /// A lane keeps its share of a head's queries and sums in registers.
 const MAX_HEAD_SIZE: usize = 256;
-
-type Chunk = Vector<u32, Const<4>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tiles {
     mma: Mma,
     half: Half,
     head_size: usize,
+    value_size: usize,
 }
 
 impl Tiles {
     /// If the device's tensor cores can take such heads.
-    pub fn new(hardware: &Hardware, half: Half, head_size: usize) -> Option<Self> {
+    pub fn new(
+        hardware: &Hardware,
+        half: Half,
+        [head_size, value_size]: [usize; 2],
+    ) -> Option<Self> {
         let mma = hardware.tensor_cores.on(half)?;
         // With 32 lanes, the widest heads take more registers than there are.
         let widest =
             if mma.lanes() == 64 || mma.is_nvidia() { MAX_HEAD_SIZE } else { MAX_HEAD_SIZE / 2 };
-        (head_size.is_multiple_of(32) && head_size <= widest).then_some(Self {
-            mma,
-            half,
-            head_size,
-        })
+        let fits = (head_size | value_size).is_multiple_of(32) && head_size <= widest;
+        fits.then_some(Self { mma, half, head_size, value_size })
     }
 
     pub fn units(self) -> usize {
@@ -77,85 +70,7 @@ impl Tiles {
 
     /// The fragments from one staged run of values to the next.
     fn value_pitch(self) -> usize {
-        self.head_size + 2
-    }
-
-    /// The sums that an instruction gives a lane for one row.
-    fn row_sums(self) -> usize {
-        self.mma.accumulators() / self.mma.lane_rows()
-    }
-}
-
-/// The key, or the output column, that this lane supplies to instruction number `index`.
-#[cube]
-fn supplied(#[comptime] index: usize, #[comptime] mma: Mma) -> usize {
-    if comptime![mma.is_nvidia()] {
-        line(mma) / 2 * QUAD + line(mma) % 2 + comptime![index / 2 * 16 + index % 2 * 2]
-    } else {
-        line(mma) + comptime![index * 16]
-    }
-}
-
-/// The key, or the output column, of a row's sum number `index` in this lane.
-#[cube]
-fn summed(#[comptime] index: usize, #[comptime] mma: Mma) -> usize {
-    let run = comptime![16 / mma.parts()];
-    part(mma) * run + comptime![index / run * 16 + index % run]
-}
-
-/// A lane's sums for its rows, over some keys or output columns.
-#[derive(CubeType)]
-struct Sums {
-    /// Of each instruction.
-    accumulators: Sequence<Array<Two>>,
-    #[cube(comptime)]
-    plan: Tiles,
-}
-
-#[cube]
-impl Sums {
-    fn zeros(#[comptime] width: usize, #[comptime] plan: Tiles) -> Sums {
-        let mut accumulators = Sequence::<Array<Two>>::new();
-        #[unroll]
-        for _ in 0..comptime![width / plan.mma.columns()] {
-            accumulators.push(zero_accumulators(comptime![plan.mma.accumulators()]));
-        }
-        Sums { accumulators, plan }
-    }
-
-    /// `own` and `last_own` are of the lane's rows. The whole plane must call.
-    fn add(
-        &mut self,
-        #[comptime] instruction: usize,
-        own: Fragment,
-        last_own: Fragment,
-        other: Fragment,
-    ) {
-        let (mma, sums) = (comptime![self.plan.mma], self.accumulators.index_mut(instruction));
-        if comptime![mma.is_nvidia()] {
-            multiply_add(own, last_own, other, sums, mma);
-        } else {
-            multiply_add(other, other, own, sums, mma);
-        }
-    }
-
-    fn get(&self, #[comptime] row: usize, #[comptime] index: usize) -> f32 {
-        let each = comptime![self.plan.row_sums()];
-        let place = comptime![row * each + index % each];
-        self.accumulators.index(comptime![index / each])[comptime![place / 2]]
-            .extract(comptime![place % 2])
-    }
-
-    fn scale(&mut self, #[comptime] row: usize, factor: f32) {
-        let pairs = comptime![self.plan.row_sums() / 2];
-        #[unroll]
-        for instruction in 0..self.accumulators.len() {
-            let sums = self.accumulators.index_mut(instruction);
-            #[unroll]
-            for pair in 0..pairs {
-                sums[comptime![row * pairs + pair]] *= Two::new(factor);
-            }
-        }
+        self.value_size + 2
     }
 }
 
@@ -212,22 +127,14 @@ impl Block {
                 loaded[key] = select(slot.exists, values.halves(index), Chunk::new(0u32));
                 present |= u32::cast_from(slot.exists) << key as u32;
             }
-            #[unroll]
-            for column in 0..CHUNK {
-                let (word, mut fragment) = (comptime![column / 2], Fragment::empty());
+            if comptime![plan.value_size == plan.head_size].runtime()
+                || chunk < comptime![plan.value_size / CHUNK]
+            {
                 #[unroll]
-                for pair in 0..2usize {
-                    let (low, high) =
-                        (loaded[2 * pair].extract(word), loaded[2 * pair + 1].extract(word));
-                    let both = if comptime![column % 2 == 0] {
-                        (low & 0xFFFF) | (high << 16)
-                    } else {
-                        (low >> 16) | (high & 0xFFFF_0000)
-                    };
-                    fragment.insert(pair, both);
+                for column in 0..CHUNK {
+                    self.values[run * comptime![plan.value_pitch()] + chunk * CHUNK + column] =
+                        transposed(&loaded, column);
                 }
-                self.values[run * comptime![plan.value_pitch()] + chunk * CHUNK + column] =
-                    fragment;
             }
             if chunk == 0 {
                 self.present[run] = present;
@@ -240,7 +147,7 @@ impl Block {
     fn products(&self, queries: &Array<Chunk>) -> Sums {
         let (plan, mma) = (comptime![self.plan], comptime![self.plan.mma]);
         let steps = comptime![plan.chunks() / mma.parts()];
-        let mut products = Sums::zeros(comptime![plan.keys()], plan);
+        let mut products = Sums::zeros(comptime![plan.keys()], mma);
         #[unroll]
         for step in 0..steps {
             let (own, last_own) =
@@ -269,7 +176,7 @@ impl Block {
             let start = summed(comptime![run * QUAD], mma) / QUAD * comptime![plan.value_pitch()];
             let last = weights[comptime![(mma.lane_rows() - 1) * runs + run]];
             #[unroll]
-            for index in 0..comptime![plan.head_size / mma.columns()] {
+            for index in 0..comptime![plan.value_size / mma.columns()] {
                 sums.add(index, weights[run], last, self.values[start + supplied(index, mma)]);
             }
         }
@@ -317,7 +224,7 @@ pub fn prefill_tiles<F: Float, N: Size, W: Size>(
         softmaxes.push(RowSoftmax::new());
     }
 
-    let (mut block, mut sums) = (Block::new(plan), Sums::zeros(comptime![plan.head_size], plan));
+    let (mut block, mut sums) = (Block::new(plan), Sums::zeros(comptime![plan.value_size], mma));
     for number in 0..tile.blocks(comptime![plan.keys()]) {
         let first = tile.start + number * comptime![plan.keys()];
         block.load::<F, N, W>(keys, values, paging, &tile, first, grouping.kv_heads);
@@ -360,7 +267,7 @@ pub fn prefill_tiles<F: Float, N: Size, W: Size>(
         let factor = softmaxes.index(row).factor(finish, scoring, coord, records, lanes, half);
         if exists {
             #[unroll]
-            for run in 0..comptime![plan.head_size / mma.parts() / QUAD] {
+            for run in 0..comptime![plan.value_size / mma.parts() / QUAD] {
                 let mut four = Vector::<f32, Const<QUAD>>::empty();
                 #[unroll]
                 for column in 0..QUAD {

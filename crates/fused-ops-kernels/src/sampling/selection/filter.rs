@@ -27,8 +27,8 @@ pub fn filter_candidates<F: Float, N: Size>(
     draws: ComptimeOption<&mut Draws>,
     #[define(F)] _dtype: ElemType,
 ) {
-    // So that a processor holds two cubes.
-    if comptime![batch.config.cube.units == 512] {
+    // So that a processor holds two cubes. With entries it would spill.
+    if comptime![batch.config.cube.units == 512 && !batch.config.has_entries] {
         limit_registers(64usize);
     }
     await_earlier_kernels();

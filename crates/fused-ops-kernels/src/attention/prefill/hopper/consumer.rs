@@ -5,10 +5,8 @@ use crate::{
     attention::{
         finish::Finish,
         paging::Paging,
-        prefill::{
-            query_tile::{Grouping, QueryTile},
-            softmax::RowSoftmax,
-        },
+        prefill::query_tile::{Grouping, QueryTile},
+        row_softmax::RowSoftmax,
         score::Scoring,
         search::Search,
     },

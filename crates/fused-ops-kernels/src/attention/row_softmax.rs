@@ -84,6 +84,18 @@ impl RowSoftmax {
         weight
     }
 
+    /// The score that the weights are relative to, their sum, and what sums of them are multiplied by to
+    /// match. The whole plane must call.
+    pub fn stats(
+        &self,
+        scoring: &Scoring,
+        #[comptime] lanes: LaneSet,
+        #[comptime] half: Half,
+    ) -> (f32, f32, f32) {
+        let lowered = f32::new(comptime![(-lift(half)).exp2()]);
+        (self.maximum * scoring.slope(), sum_over(self.total, lanes) * lowered, lowered)
+    }
+
     /// What the row's sums are multiplied by, as [`Finish::factor`]. The whole plane must call.
     pub fn factor(
         &self,
@@ -94,8 +106,7 @@ impl RowSoftmax {
         #[comptime] lanes: LaneSet,
         #[comptime] half: Half,
     ) -> f32 {
-        let lowered = f32::new(comptime![(-lift(half)).exp2()]);
-        let total = sum_over(self.total, lanes) * lowered;
-        finish.factor(coord, self.maximum * scoring.slope(), total, records) * lowered
+        let (maximum, total, lowered) = self.stats(scoring, lanes, half);
+        finish.factor(coord, maximum, total, records) * lowered
     }
 }

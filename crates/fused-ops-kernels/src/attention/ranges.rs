@@ -1,0 +1,82 @@
+//! The host's side of split-K: how many KV ranges there may be, their scratch, and their merge.
+
+use super::{
+    Attention, AttentionPlan,
+    merge::{PartialsLaunch, merge_splits},
+    plan::Splits,
+    split::SplittingLaunch,
+};
+use crate::common::{
+    Hardware,
+    dry_run::launch_or_collect,
+    grid::row_grid,
+    view::{Binder, whole_buffer},
+};
+use cubecl::{prelude::*, server::Handle};
+
+pub struct Ranges<'a> {
+    attention: &'a Attention<'a>,
+    splits: Splits,
+    /// Of all queries.
+    pub most: usize,
+    /// The sums, and their statistics.
+    scratch: [Handle; 2],
+    split_tokens: usize,
+}
+
+impl<'a> Ranges<'a> {
+    /// A range takes `cubes` cubes, and has whole strides of tokens.
+    pub fn new(
+        attention: &'a Attention<'a>,
+        client: &Client,
+        plan: AttentionPlan,
+        [cubes, stride]: [usize; 2],
+    ) -> Self {
+        let ([tokens, heads, width], visible) = (attention.output.shape, attention.most_visible());
+        let splits = plan.splits(&Hardware::of(client), [tokens, cubes], visible, stride);
+        let most = tokens + splits.ranges;
+        let (entries, split_tokens) =
+            if splits.ranges > 0 { (most * heads, tokens) } else { (1, 0) };
+        let scratch = [entries * width, 2 * (split_tokens + entries)]
+            .map(|values| client.empty(values * size_of::<f32>()));
+        Self { attention, splits, most, scratch, split_tokens }
+    }
+
+    pub fn splitting(&self) -> SplittingLaunch {
+        SplittingLaunch::new(self.splits.ranges as u32, self.splits.least as u32)
+    }
+
+    pub fn partials<N: Size>(&self) -> PartialsLaunch<N> {
+        let [sums, stats] =
+            self.scratch.each_ref().map(|handle| whole_buffer(handle, size_of::<f32>()));
+        PartialsLaunch::new(sums, stats, self.split_tokens, self.attention.finish())
+    }
+
+    /// After the launch that fills the scratch, in that one's vectors.
+    pub fn merge(&self, client: &Client, mut binder: Binder) {
+        if self.splits.ranges == 0 {
+            return;
+        }
+        let (output, cube) = (self.attention.output, Hardware::of(client).cube_shape_near(128));
+        let vectors = output.width() / binder.vector;
+        let (items, lanes) =
+            (output.rows() * vectors, self.splits.merge_lanes.min(cube.lanes as usize));
+        // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
+        unsafe {
+            launch_or_collect!(merge_splits(
+                client,
+                row_grid((items * lanes).div_ceil(cube.units as usize), 1),
+                cube.dim(),
+                binder.addresses,
+                binder.vector,
+                binder.bind(output),
+                self.partials(),
+                items,
+                self.most,
+                vectors,
+                lanes,
+                output.dtype,
+            ));
+        }
+    }
+}

@@ -19,6 +19,7 @@ mod softmax;
 mod timing;
 #[cfg(feature = "autodiff")]
 mod training;
+mod verify;
 mod warmup;
 
 use anyhow::Result;
@@ -66,6 +67,7 @@ fn run(flags: Flags) -> Result<()> {
     limits::run(&mut recorder)?;
     softmax::run(&mut recorder)?;
     sample::run(&mut recorder)?;
+    verify::run(&mut recorder)?;
     mask::run(&mut recorder)?;
     layers::run(&mut recorder)?;
     rope::run(&mut recorder)?;

@@ -129,7 +129,9 @@ impl<'a> Answers<'a> {
             later => later as f64 / (last - first).as_secs_f64(),
         };
         eprintln!(
-            "{tokens} tokens, the first after {:.3} s, {rate:.1} tokens/s",
+            "{tokens} tokens in {} step{}, the first after {:.3} s, {rate:.1} tokens/s",
+            self.steps.len(),
+            if self.steps.len() == 1 { "" } else { "s" },
             (first - start).as_secs_f64()
         );
     }

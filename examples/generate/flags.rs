@@ -2,7 +2,7 @@
 
 use burn::tensor::DType;
 use burn_fused_ops::Request;
-use clap::{Parser, ValueEnum};
+use clap::{Parser, ValueEnum, value_parser};
 use fused_ops_workspace::cli::SamplingFlags;
 use std::{num::NonZeroUsize, path::PathBuf};
 
@@ -56,6 +56,18 @@ pub struct Flags {
     /// Run each step op by op, and not as a graph
     #[arg(long)]
     pub eager: bool,
+    /// Speculate, with a smaller model of the same vocabulary: a Hugging Face id, or a folder
+    #[arg(long, value_name = "MODEL", group = "drafter", conflicts_with = "perplexity")]
+    pub draft: Option<PathBuf>,
+    /// Speculate, with n-grams of the prompt and the answer
+    #[arg(long, group = "drafter", conflicts_with = "perplexity")]
+    pub lookup: bool,
+    /// The tokens that a step guesses for each prompt
+    #[arg(long, default_value_t = 4, requires = "drafter", value_parser = value_parser!(u8).range(1..=15))]
+    pub drafts: u8,
+    /// Give a prompt the same logits, bit for bit, in any batch and with any drafts. This is slower
+    #[arg(long, conflicts_with = "perplexity")]
+    pub batch_invariant: bool,
     /// Of the weights and the cache [default: the checkpoint's, or f32 if the device lacks that]
     #[arg(long)]
     pub dtype: Option<Float>,

@@ -7,8 +7,8 @@ mod report;
 use answers::{Answers, Style};
 use anyhow::{Context, Result, ensure};
 use burn_fused_models::{
-    Generator, GeneratorOptions, Job, LoadOptions, Message, Model, ModelConfig, ModelFiles,
-    Tokenizer,
+    Drafter, Generator, GeneratorOptions, Job, LoadOptions, Message, Model, ModelConfig,
+    ModelFiles, Tokenizer,
 };
 use burn_fused_ops::{Request, enable_kernel_cache};
 use clap::Parser;
@@ -33,7 +33,8 @@ fn run(flags: &Flags) -> Result<()> {
     // Before anything is downloaded.
     flags.request(Request::default())?;
     let files = ModelFiles::open(&flags.model)?;
-    let own_context = ModelConfig::read(&files)?.context;
+    let draft_files = flags.draft.as_ref().map(ModelFiles::open).transpose()?;
+    let own_context = context(&files, draft_files.as_ref())?;
     let tokenizer = Tokenizer::load(&files)?;
     let prompts = prompts(flags, &tokenizer)?;
     let longest = prompts.iter().map(Vec::len).fold(0, usize::max);
@@ -42,13 +43,11 @@ fn run(flags: &Flags) -> Result<()> {
 
     let mut options = LoadOptions::default().with_fp8(flags.fp8);
     options.dtype = flags.dtype.map(Into::into);
-    if !flags.chat || flags.context.is_some() {
-        options.context = if flags.chat {
-            limit
-        } else {
-            limit.min(longest.saturating_add(flags.max_tokens.max(1)))
-        };
-    }
+    options.context = limit.min(match flags.context {
+        _ if !flags.chat => longest.saturating_add(flags.max_tokens.max(1)),
+        Some(context) => context.get(),
+        None => options.context,
+    });
     // Without it, kernels are compiled again at each start.
     enable_kernel_cache(None).ok();
     let chosen = Chosen::open(flags.sampling.device)?;
@@ -63,7 +62,15 @@ fn run(flags: &Flags) -> Result<()> {
     }
 
     let request = flags.request(model.generation.request.clone())?;
-    let mut generator = generator(model, flags, &prompts)?;
+    let drafter = match draft_files {
+        Some(files) => {
+            let drafter =
+                Model::load_with(&files, &options, &chosen.device, report::loading_bar()?)?;
+            Some(Drafter::Model(Box::new(drafter)))
+        }
+        None => flags.lookup.then_some(Drafter::Lookup),
+    };
+    let mut generator = generator(model, drafter, flags, &prompts)?;
     report::kernels(&generator, start.elapsed());
     let job = |prompt: Vec<u32>| Job::new(prompt, flags.max_tokens).with_request(request.clone());
     if flags.chat {
@@ -72,6 +79,21 @@ fn run(flags: &Flags) -> Result<()> {
     let style = if flags.prompts.is_some() { Style::JsonLines } else { Style::Text };
     Answers::new(&tokenizer, style).print_all(&mut generator, prompts.into_iter().map(job))?;
     Ok(())
+}
+
+/// The longest that the model and any draft model both have. A mismatch shows before either is loaded.
+fn context(files: &ModelFiles, draft_files: Option<&ModelFiles>) -> Result<usize> {
+    let own = ModelConfig::read(files)?;
+    let Some(draft) = draft_files.map(ModelConfig::read).transpose()? else {
+        return Ok(own.context);
+    };
+    ensure!(
+        draft.vocab == own.vocab,
+        "the draft model has a vocabulary of {}, and the model one of {}",
+        draft.vocab,
+        own.vocab
+    );
+    Ok(own.context.min(draft.context))
 }
 
 /// Those that are known before the model is loaded.
@@ -107,10 +129,17 @@ fn prompts(flags: &Flags, tokenizer: &Tokenizer) -> Result<Vec<Vec<u32>>> {
 }
 
 /// No larger than `prompts` need.
-fn generator(model: Model, flags: &Flags, prompts: &[Vec<u32>]) -> Result<Generator> {
+fn generator(
+    model: Model,
+    drafter: Option<Drafter>,
+    flags: &Flags,
+    prompts: &[Vec<u32>],
+) -> Result<Generator> {
     let mut options =
         GeneratorOptions::default().with_rows(prompts.len().clamp(1, flags.batch.get()));
     (options.eager, options.on_host) = (flags.eager, flags.sampler == Placement::Host);
+    (options.drafter, options.drafts) = (drafter, flags.drafts.into());
+    options.batch_invariant = flags.batch_invariant;
     if !flags.chat {
         let tokens: usize = prompts.iter().map(Vec::len).sum();
         options.prefill_tokens = options.prefill_tokens.min(tokens.next_power_of_two());

@@ -139,3 +139,27 @@ fn a_batch_ends_each_answer_in_its_own_time() {
     }
     assert_eq!(generate("flex", "0"), "\n".repeat(5));
 }
+
+#[test]
+fn a_draft_model_saves_steps_or_is_refused() {
+    let (folder, other) = (tiny_model(), tiny_model());
+    let generate = |flags: &[&str]| {
+        let own = ["--model", folder.path().to_str().unwrap(), "--device", "flex", "--prompt", "a"];
+        run("generate", &[&own, flags].concat())
+    };
+    let draft = ["--draft", other.path().to_str().unwrap()];
+    let output = generate(&draft);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("2 tokens in 1 step,"));
+    assert_eq!(stdout(output), "b\n");
+    assert_eq!(stdout(generate(&["--lookup", "--drafts", "15", "--batch-invariant"])), "b\n");
+    assert!(!generate(&["--lookup", "--drafts", "16"]).status.success());
+
+    let config = other.path().join("config.json");
+    let wider =
+        std::fs::read_to_string(&config).unwrap().replace("\"vocab_size\": 3", "\"vocab_size\": 4");
+    std::fs::write(config, wider).unwrap();
+    assert_refused(
+        generate(&draft),
+        "the draft model has a vocabulary of 4, and the model one of 3",
+    );
+}

@@ -30,6 +30,25 @@ fn generate_matches_transformers() {
 
 #[test]
 #[ignore = "needs SmolLM2-135M-Instruct, which scripts/test.sh downloads"]
+fn lookup_changes_no_seeded_text() {
+    let prompt = "Repeat this: one small step, one small step, one small step.";
+    let flags = [
+        "--device",
+        "flex",
+        "--seed",
+        "7",
+        "--temperature",
+        "0.7",
+        "--max-tokens",
+        "20",
+        "--prompt",
+        prompt,
+    ];
+    assert_eq!(generate(&[&flags[..], &["--lookup"]].concat()), generate(&flags));
+}
+
+#[test]
+#[ignore = "needs SmolLM2-135M-Instruct, which scripts/test.sh downloads"]
 fn generate_answers_in_fp8() {
     for device in ["flex", "wgpu"] {
         let flags = ["--fp8", "--device", device, "--temperature", "0", "--max-tokens", "7"];

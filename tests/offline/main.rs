@@ -97,6 +97,21 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     sampler.set_request(0, &Request::default())?;
     sampler.probabilities(batch.clone()).values.try_into_vec_as::<f32>()?;
     sampler.sample(batch).tokens.try_into_vec_as::<i32>()?;
+    speculate(&mut sampler, dtype, device)
+}
+
+/// A large batch has other cubes than a small one.
+fn speculate(sampler: &mut Sampler, dtype: DType, device: &Device) -> Result<()> {
+    for rows in [1, 64] {
+        let slots = upload(&vec![-1; rows], device);
+        let batch = Batch::from(Tensor::<3>::empty([rows, 5, VOCAB], (device, dtype)))
+            .with_slots(slots.clone());
+        let drafts = sampler.look_up(slots, 4);
+        let probabilities = Tensor::empty([rows, 4, VOCAB], (device, DType::F32));
+        for drafts in [drafts.clone(), drafts.with_probabilities(probabilities)] {
+            sampler.verify(batch.clone(), drafts).tokens.try_into_vec_as::<i32>()?;
+        }
+    }
     Ok(())
 }
 

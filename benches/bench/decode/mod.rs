@@ -21,7 +21,8 @@ const VOCAB: usize = 128_256;
 const LAYERS: usize = 32;
 const CONTEXT: usize = 1024;
 const STEPS: usize = 31;
-/// With room for the steps that are timed.
+const DRAFTS: usize = 4;
+/// With room for the steps that are timed. Random weights accept few drafts.
 const PAGES: usize = CONTEXT / PAGE_SIZE + 4;
 
 fn layer_shape() -> LayerShape {
@@ -66,7 +67,7 @@ pub fn run(recorder: &mut Recorder) -> Result<()> {
         }
         if let Some(name) = lone {
             let config = warmed_config(recorder, &model, MOST_ROWS)?;
-            let micros = time_steps(&model, config, filled_caches(&model, MOST_ROWS)?, 1)?;
+            let micros = time_steps(&model, (config, None), filled_caches(&model, MOST_ROWS)?, 1)?;
             recorder.record(&Case::new(name, micros, traffic(&model, 1)))?;
         }
         for (name, tokens) in prompts {
@@ -112,11 +113,13 @@ fn filled_caches(model: &Model, rows: usize) -> Result<Vec<KvCache>> {
 /// With the decoder's last `live` rows in use.
 fn time_steps(
     model: &Model,
-    config: DecoderConfig,
+    (config, speculation): (DecoderConfig, Option<Speculation>),
     caches: Vec<KvCache>,
     live: usize,
 ) -> Result<f64> {
-    let mut decoder = Decoder::new(model.clone(), caches, config, &model.embedding.val().device())?;
+    let setup =
+        speculation.map_or(config.into(), |speculation| config.with_speculation(speculation));
+    let mut decoder = Decoder::new(model.clone(), caches, setup, &model.embedding.val().device())?;
     ensure!(decoder.is_graph() != config.eager, "this device did not capture a graph");
     let rows = config.sampler.slots - live..config.sampler.slots;
     for row in rows.clone() {
@@ -127,7 +130,7 @@ fn time_steps(
     step_time(STEPS, || {
         let step = decoder.step()?;
         ensure!(
-            step[rows.clone()].iter().all(|next| matches!(next, Next::Token(_))),
+            step[rows.clone()].iter().all(|next| !next.tokens().is_empty()),
             "a row was flagged"
         );
         Ok(())
@@ -139,9 +142,17 @@ fn time_ours(recorder: &mut Recorder, name: String, model: &Model, batch: usize)
     let mut caches = filled_caches(model, batch)?;
     let parts = parts::times(model, &mut caches, batch)?;
     let mut case =
-        Case::new(name, time_steps(model, config, caches, batch)?, traffic(model, batch));
+        Case::new(name, time_steps(model, (config, None), caches, batch)?, traffic(model, batch));
     let eager = config.with_eager(true).with_fewest_rows(batch);
-    case.beside("eager", time_steps(model, eager, model.caches([batch * PAGES; 2])?, batch)?);
+    case.beside(
+        "eager",
+        time_steps(model, (eager, None), model.caches([batch * PAGES; 2])?, batch)?,
+    );
+    let (invariant, lookup) =
+        (config.with_batch_invariant(true), Some(Speculation::by_lookup(DRAFTS)));
+    for (name, setup) in [("invariant", (invariant, None)), ("speculative", (config, lookup))] {
+        case.beside(name, time_steps(model, setup, filled_caches(model, batch)?, batch)?);
+    }
     parts.into_iter().for_each(|(op, micros)| case.part(op, micros));
     Ok(case)
 }

@@ -39,7 +39,7 @@ pub use config::{Attention, ExpertsConfig, LatentConfig, ModelConfig};
 pub use error::Error;
 pub use files::ModelFiles;
 pub use generation::GenerationConfig;
-pub use generator::{Event, Finish, Generator, GeneratorOptions, Job, JobId};
+pub use generator::{Drafter, Event, Finish, Generator, GeneratorOptions, Job, JobId};
 pub use model::{
     Block, LatentAttention, LoadOptions, LoadProgress, Mlp, Model, PAGE_SIZE, SparseMlp,
 };

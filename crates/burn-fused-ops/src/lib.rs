@@ -44,7 +44,10 @@ mod warmup;
 
 mod decoder;
 
-pub use decoder::{DecodeModel, DecodeStep, Decoder, DecoderConfig, Flag, Next, Prompt, Sequence};
+pub use decoder::{
+    DecodeModel, DecodeStep, Decoder, DecoderConfig, DecoderSetup, Flag, Next, Prompt, Sequence,
+    Speculation, Tokens,
+};
 pub use ops::{
     FusedOps,
     activation::{
@@ -61,8 +64,8 @@ pub use ops::{
     rms_norm::{NormOptions, Normed, add_rms_norm, add_rms_norm_into, rms_norm, rms_norm_into},
     rope::{PackedQkv, RopeScaling, Yarn},
     sampling::{
-        Batch, Distribution, Filter, History, LogprobSource, Logprobs, MaskOptions, Request,
-        Sampled, Sampler, SamplerConfig, Temperature, TopP, top_k_top_p,
+        Batch, Distribution, Drafts, Filter, History, LogprobSource, Logprobs, MaskOptions,
+        Request, Sampled, Sampler, SamplerConfig, Temperature, TopP, Verified, top_k_top_p,
     },
     softmax::{SoftmaxOptions, softmax, softmax_with},
     traits::*,
@@ -89,7 +92,7 @@ pub mod primitives {
         layer_norm::Affine,
         quantize::Fp8Rows,
         rope::{HeadNorms, LatentInputs, MaybeKvStores, RopeCache, RopeInputs, Rotated},
-        sampling::{Drawn, MaybeLogprobs, SamplerInputs, SamplerState},
+        sampling::{DraftInputs, Drawn, MaybeLogprobs, SamplerInputs, SamplerState},
     };
     pub use crate::support::arguments::{MaybeFloat, MaybeInt};
 }

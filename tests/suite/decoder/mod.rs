@@ -1,5 +1,6 @@
 mod prompts;
 mod rows;
+mod speculation;
 mod stock_layer;
 pub mod toy;
 
@@ -21,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::ServerGpu; replayed_fp8_steps_give_the_eager_tokens, memory_stays_flat);
     prompts::register(suite);
     rows::register(suite);
+    speculation::register(suite);
     stock_layer::register(suite);
 }
 
@@ -42,7 +44,7 @@ pub fn config() -> DecoderConfig {
     DecoderConfig::new(sampler, [PAGES, PAGE_SIZE]).with_grammars(true)
 }
 
-pub fn decoder(model: &Model, config: DecoderConfig) -> Decoder<Model> {
+pub fn decoder(model: &Model, config: impl Into<DecoderSetup>) -> Decoder<Model> {
     let caches = model.caches([ROWS * PAGES; 2]).unwrap();
     Decoder::new(model.clone(), caches, config, &model.embedding.val().device()).unwrap()
 }

@@ -2,6 +2,8 @@
 
 mod configs;
 mod generator;
+mod invariance;
+mod speculation;
 
 use crate::support::*;
 use burn::tensor::{DType, Device, Tensor, activation::log_softmax};
@@ -36,6 +38,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Matmul; one_definition_trains_and_serves);
     configs::register(suite);
     generator::register(suite);
+    invariance::register(suite);
+    speculation::register(suite);
 }
 
 fn folder(name: &str) -> PathBuf {

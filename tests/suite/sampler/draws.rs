@@ -16,8 +16,13 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// Pearson's statistic over cells of adjacent ranks, each expecting at least 20 draws.
-fn assert_fits(tokens: &[i32], selection: &Selection, context: &str) {
+pub fn assert_fits(tokens: &[i32], selection: &Selection, context: &str) {
+    let (statistic, limit) = chi_square(tokens, selection, context);
+    assert!(statistic < limit, "{context}: chi-square {statistic}, and at most {limit}");
+}
+
+/// Pearson's statistic over cells of adjacent ranks, each expecting at least 20 draws, and its limit.
+pub fn chi_square(tokens: &[i32], selection: &Selection, context: &str) -> (f64, f64) {
     let logprobs = selection.logprobs(selection.kept);
     let mut counts = vec![0.0; logprobs.len()];
     tokens.iter().for_each(|&token| counts[token as usize] += 1.0);
@@ -43,10 +48,8 @@ fn assert_fits(tokens: &[i32], selection: &Selection, context: &str) {
     let freedom = (cells.len() - 1) as f64;
     let limit =
         freedom * (1.0 - 2.0 / (9.0 * freedom) + 4.75 * (2.0 / (9.0 * freedom)).sqrt()).powi(3);
-    assert!(
-        freedom >= 3.0 && statistic < limit,
-        "{context}: chi-square {statistic} with {freedom} degrees"
-    );
+    assert!(freedom >= 3.0, "{context}: only {freedom} degrees");
+    (statistic, limit)
 }
 
 fn draws_pass_a_chi_square_test(device: &Device) {
@@ -171,7 +174,7 @@ fn seeds_differ_and_steps_reach_every_token(device: &Device) {
 }
 
 /// Runs SplitMix64 backwards, to the seed whose first step has these bits.
-fn seed_for(bits: u64) -> u64 {
+pub fn seed_for(bits: u64) -> u64 {
     let unshift = |value: u64, shift: u32| value ^ value >> shift ^ value >> (2 * shift);
     let unscramble = |value: u64| {
         let value = unshift(value, 31).wrapping_mul(0x3196_42B2_D24D_8EC3);

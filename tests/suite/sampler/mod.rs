@@ -1,8 +1,11 @@
 mod draws;
 mod edge_cases;
+mod lookup;
 mod refusals;
+mod rejection;
 mod stages;
 mod state;
+mod verify;
 
 use crate::support::*;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
@@ -16,6 +19,9 @@ pub fn register(suite: &mut Suite) {
     state::register(suite);
     edge_cases::register(suite);
     refusals::register(suite);
+    verify::register(suite);
+    rejection::register(suite);
+    lookup::register(suite);
 }
 
 pub fn sampler_with(config: SamplerConfig, requests: &[Request], device: &Device) -> Sampler {

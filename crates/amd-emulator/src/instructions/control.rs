@@ -14,7 +14,8 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
     match statement.mnemonic {
         // Scheduling hints, and what keeps caches or the pipeline right. Neither is modelled.
         "s_nop" | "s_code_end" | "s_clause" | "s_delay_alu" | "s_wait_alu" | "s_sendmsg"
-        | "global_inv" | "s_wait_storecnt" | "s_barrier_signal" => {
+        | "global_inv" | "global_wb" | "buffer_inv" | "buffer_wbl2" | "s_wait_storecnt"
+        | "s_barrier_signal" => {
             statement.modifiers.clear();
             on_wave(|_| {})
         }

@@ -1,5 +1,6 @@
 //! What a [`Generator`](super::Generator) is given, and what it gives.
 
+use crate::model::Model;
 use burn_fused_ops::{Flag, Request, WarmUpOptions};
 
 /// The capacities of a [`Generator`](super::Generator).
@@ -18,6 +19,22 @@ pub struct GeneratorOptions {
     pub on_host: bool,
     /// Where tuned plans are kept.
     pub warm_up: WarmUpOptions,
+    /// Guesses tokens, so that a step can emit several.
+    pub drafter: Option<Drafter>,
+    /// How many it guesses for each job and step, from 1 to 15. 4 by default.
+    pub drafts: usize,
+    /// As [`DecoderConfig::batch_invariant`](burn_fused_ops::DecoderConfig::batch_invariant).
+    pub batch_invariant: bool,
+}
+
+/// Where the drafts of [speculation](burn_fused_ops::Speculation) come from.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Drafter {
+    /// N-grams of the job's own prompt and answer.
+    Lookup,
+    /// A smaller model with the same vocabulary and device, and a context that is no shorter.
+    Model(Box<Model>),
 }
 
 impl Default for GeneratorOptions {
@@ -30,6 +47,9 @@ impl Default for GeneratorOptions {
             eager: false,
             on_host: false,
             warm_up,
+            drafter: None,
+            drafts: 4,
+            batch_invariant: false,
         }
     }
 }
@@ -51,6 +71,18 @@ impl GeneratorOptions {
     #[must_use]
     pub fn with_prefill_tokens(self, prefill_tokens: usize) -> Self {
         Self { prefill_tokens, ..self }
+    }
+
+    /// Sets [`drafter`](Self::drafter).
+    #[must_use]
+    pub fn with_drafter(self, drafter: Drafter) -> Self {
+        Self { drafter: Some(drafter), ..self }
+    }
+
+    /// Sets [`batch_invariant`](Self::batch_invariant).
+    #[must_use]
+    pub fn with_batch_invariant(self, batch_invariant: bool) -> Self {
+        Self { batch_invariant, ..self }
     }
 }
 
@@ -82,7 +114,7 @@ impl Job {
 /// Jobs are numbered from 0, as they are submitted.
 pub type JobId = usize;
 
-/// What a step did for a job.
+/// What a step did for a job. With a drafter, a step may have several for one job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {

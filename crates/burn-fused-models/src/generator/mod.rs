@@ -1,17 +1,16 @@
 //! Continuous batching: jobs join a [`Decoder`] as its rows and pages come free, in the order they came.
 
 mod job;
+mod setup;
 
-pub use job::{Event, Finish, GeneratorOptions, Job, JobId};
+pub use job::{Drafter, Event, Finish, GeneratorOptions, Job, JobId};
 
 use crate::{
     error::{Error, ensure},
     model::{Model, PAGE_SIZE},
 };
 use burn::module::Module;
-use burn_fused_ops::{
-    DecodeModel, Decoder, DecoderConfig, Next, Prompt, SamplerConfig, WarmUpProgress, WarmUpReport,
-};
+use burn_fused_ops::{Decoder, Next, Prompt, WarmUpProgress, WarmUpReport};
 use std::collections::VecDeque;
 
 const MAX_ROWS: usize = 1 << 12;
@@ -49,6 +48,8 @@ pub struct Generator {
     rows: Vec<Row>,
     /// In the caches that keep every token.
     pages: usize,
+    /// The tokens past its own that a job may have pages for, as its drafts take some.
+    spare_tokens: usize,
     waiting: VecDeque<(JobId, Job)>,
     /// Those that have yet to be returned.
     events: Vec<Event>,
@@ -78,39 +79,35 @@ impl Generator {
     /// call it on the thread that loaded the model.
     ///
     /// # Errors
-    /// If a capacity is out of range, memory is short, or the device failed.
+    /// If a capacity is out of range, a draft model does not match, memory is short, or the device failed.
     pub fn with_options(
         model: Model,
         options: &GeneratorOptions,
         mut progress: impl FnMut(WarmUpProgress<'_>),
     ) -> Result<Self, Error> {
-        let (model, &GeneratorOptions { rows, prefill_tokens, .. }) = (model.valid(), options);
+        let (model, rows) = (model.valid(), options.rows);
         ensure!(
             (1..=MAX_ROWS).contains(&rows),
             Input,
             "a generator has 1 to {MAX_ROWS} rows, not {rows}"
         );
-        let (device, each) =
-            (model.embedding.val().device(), model.config.context.div_ceil(PAGE_SIZE));
+        let each = model.config.context.div_ceil(PAGE_SIZE);
         let pages = options.cache_tokens.map_or(rows * each, |tokens| tokens.div_ceil(PAGE_SIZE));
-        let window = (0..model.blocks.len())
-            .filter_map(|layer| model.sliding_window(layer))
-            .fold(0, usize::max);
-        let window_pages =
-            rows * (window.div_ceil(PAGE_SIZE) + 1) + prefill_tokens.div_ceil(PAGE_SIZE);
-        let caches = model.caches([pages, window_pages.min(pages)])?;
-
-        let sampler = SamplerConfig::new(model.config.vocab, rows).with_on_host(options.on_host);
-        let config = DecoderConfig::new(sampler, [each, PAGE_SIZE])
-            .with_eager(options.eager)
-            .with_prefill_tokens(prefill_tokens);
-        let warm_up = &options.warm_up;
-        let mut decoder =
-            Decoder::with_warm_up(model.clone(), caches, config, warm_up, &device, &mut progress)?;
+        let mut decoder = setup::decoder(&model, pages, options, &mut progress)?;
         let prompts_report =
-            decoder.warm_up_prompts(rows * model.config.context, warm_up, progress)?;
+            decoder.warm_up_prompts(rows * model.config.context, &options.warm_up, progress)?;
         let (rows, waiting, events) = (vec![Row::default(); rows], VecDeque::new(), Vec::new());
-        Ok(Self { decoder, model, prompts_report, rows, pages, waiting, events, submitted: 0 })
+        Ok(Self {
+            decoder,
+            model,
+            prompts_report,
+            rows,
+            pages,
+            spare_tokens: options.spare_tokens(),
+            waiting,
+            events,
+            submitted: 0,
+        })
     }
 
     /// The model.
@@ -165,7 +162,7 @@ impl Generator {
         job.max_tokens = job.max_tokens.min(context - len);
         let (tokens, room) = (len + job.max_tokens, self.pages * PAGE_SIZE);
         ensure!(
-            pages_for(&job) <= self.pages,
+            pages_for(&job, 0) <= self.pages,
             Input,
             "the job may reach {tokens} tokens, and the caches hold {room}"
         );
@@ -213,28 +210,38 @@ impl Generator {
             return Ok(());
         }
         for (index, next) in self.decoder.step()?.into_iter().enumerate() {
-            let row = &mut self.rows[index];
-            let (token, finish) = match (next, self.decoder.flag(index)) {
-                (Next::Token(token), _) if self.model.generation.end_tokens.contains(&token) => {
-                    (None, Some(Finish::End))
+            if let Some(flag) = self.decoder.flag(index).filter(|_| next == Next::Flagged) {
+                self.report(index, None, Some(Finish::Flagged(flag)));
+            }
+            for &token in next.tokens() {
+                match self.rows[index].budget {
+                    0 => break,
+                    _ if self.model.generation.end_tokens.contains(&token) => {
+                        self.report(index, None, Some(Finish::End))
+                    }
+                    budget => {
+                        self.rows[index].budget -= 1;
+                        self.report(index, Some(token), (budget == 1).then_some(Finish::Length));
+                    }
                 }
-                (Next::Token(token), _) => {
-                    row.budget -= 1;
-                    (Some(token), (row.budget == 0).then_some(Finish::Length))
-                }
-                (Next::Flagged, Some(flag)) => (None, Some(Finish::Flagged(flag))),
-                _ => continue,
-            };
-            self.events.push(Event { job: row.job, token, finish });
-            if finish.is_some() {
-                self.park(index);
             }
         }
         Ok(())
     }
 
+    fn report(&mut self, row: usize, token: Option<u32>, finish: Option<Finish>) {
+        self.events.push(Event { job: self.rows[row].job, token, finish });
+        if finish.is_some() {
+            self.park(row);
+        }
+    }
+
     fn admit(&mut self) -> Result<(), Error> {
-        while let Some(needed) = self.waiting.front().map(|(_, job)| pages_for(job)) {
+        while let Some(needed) =
+            self.waiting.front().map(|(_, job)| pages_for(job, self.spare_tokens))
+        {
+            // A row has no more than its context's, and drafts go without those that the caches lack.
+            let needed = needed.min(self.model.config.context.div_ceil(PAGE_SIZE)).min(self.pages);
             let mut vacant: Vec<usize> =
                 (0..self.rows.len()).filter(|&row| self.rows[row].budget == 0).collect();
             let running: usize =
@@ -267,6 +274,6 @@ impl Generator {
 }
 
 /// An answer's last token is never cached.
-fn pages_for(job: &Job) -> usize {
-    (job.prompt.len() + job.max_tokens - 1).div_ceil(PAGE_SIZE)
+fn pages_for(job: &Job, spare_tokens: usize) -> usize {
+    (job.prompt.len() + job.max_tokens - 1 + spare_tokens).div_ceil(PAGE_SIZE)
 }

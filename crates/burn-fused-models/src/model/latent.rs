@@ -109,15 +109,21 @@ impl LatentAttention {
         Parts { queries, rotary_queries, rotary_keys, latents }
     }
 
-    /// After [`write`](Self::write).
-    pub(super) fn attend(&self, parts: Parts, pages: &Pages, cache: &mut KvCache) -> Tensor<2> {
+    /// After [`write`](Self::write). The two forms round differently, so batch invariance takes one.
+    pub(super) fn attend(
+        &self,
+        parts: Parts,
+        pages: &Pages,
+        batch_invariant: bool,
+        cache: &mut KvCache,
+    ) -> Tensor<2> {
         let [of_keys, of_values] = self.absorbed.each_ref().map(Param::val);
         let absorbed = batched_linear(parts.queries.clone(), of_keys, Default::default());
         let queries = concat_mla_absorb_q(absorbed, parts.rotary_queries.clone());
         let values = |latents: Tensor<3>| batched_linear(latents, of_values, Default::default());
 
         let is_prompt = queries.dims()[0] > FEW_QUERIES * pages.lengths.dims()[0];
-        let Some(starts) = pages.starts.clone().filter(|_| is_prompt) else {
+        let Some(starts) = pages.starts.clone().filter(|_| is_prompt && !batch_invariant) else {
             return values(cache.attend(queries, pages, self.options)).flatten(1, 2);
         };
         let prefix = cache.attend_with(queries, None, pages, self.options.with_prefix_only(true));

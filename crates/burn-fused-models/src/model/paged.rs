@@ -10,6 +10,21 @@ pub const PAGE_SIZE: usize = 16;
 /// The tokens whose logits [`Model::score`] makes at once.
 const SCORED_TOKENS: usize = 256;
 
+/// Where a layer's tokens are.
+struct Places<'a> {
+    positions: &'a Tensor<1, Int>,
+    slots: &'a Tensor<1, Int>,
+    pages: &'a Pages,
+    batch_invariant: bool,
+}
+
+impl<'a> Places<'a> {
+    fn of(step: &'a DecodeStep, layer: usize) -> Self {
+        let (slots, pages) = step.of_cache(layer);
+        Self { positions: &step.positions, slots, pages, batch_invariant: step.batch_invariant }
+    }
+}
+
 impl Model {
     /// A cache for each layer: of `pages`, or of `window_pages` for one that slides.
     ///
@@ -54,7 +69,13 @@ impl Model {
                 let (ids, positions) =
                     (run.iter().map(|&id| id as usize).collect(), ints((first..end).collect()));
                 self.logits(self.run(ints(ids), self.blocks.len(), |layer, qkv| {
-                    self.attend(layer, qkv, &positions, (&positions, &table), &mut caches[layer])
+                    let places = Places {
+                        positions: &positions,
+                        slots: &positions,
+                        pages: &table,
+                        batch_invariant: false,
+                    };
+                    self.attend(layer, qkv, places, &mut caches[layer])
                 }))
             },
         ))
@@ -120,13 +141,12 @@ impl Model {
         &self,
         layer: usize,
         qkv: Tensor<2>,
-        positions: &Tensor<1, Int>,
-        (slots, pages): (&Tensor<1, Int>, &Pages),
+        Places { positions, slots, pages, batch_invariant }: Places<'_>,
         cache: &mut KvCache,
     ) -> Tensor<2> {
         if let Some(latent) = &self.blocks[layer].latent {
             let parts = latent.write(qkv, &self.rope, [positions, slots], cache);
-            return latent.attend(parts, pages, cache);
+            return latent.attend(parts, pages, batch_invariant, cache);
         }
         let mut options = AttentionOptions::default().with_scale(self.config.scale);
         options.window = self.sliding_window(layer);
@@ -138,7 +158,7 @@ impl Model {
 impl DecodeModel for Model {
     fn decode(&self, step: &DecodeStep, caches: &mut [KvCache]) -> Tensor<2> {
         self.logits(self.run(step.tokens.clone(), self.blocks.len(), |layer, qkv| {
-            self.attend(layer, qkv, &step.positions, step.of_cache(layer), &mut caches[layer])
+            self.attend(layer, qkv, Places::of(step, layer), &mut caches[layer])
         }))
     }
 
@@ -147,7 +167,7 @@ impl DecodeModel for Model {
         let Some((block, earlier)) = self.blocks.split_last() else { return };
         let last = earlier.len();
         let stream = self.run(step.tokens.clone(), last, |layer, qkv| {
-            self.attend(layer, qkv, &step.positions, step.of_cache(layer), &mut caches[layer])
+            self.attend(layer, qkv, Places::of(step, layer), &mut caches[layer])
         });
         let (qkv, _) = stream.projected(&block.attention_norm, &block.qkv);
         let (places, cache) = ([&step.positions, step.of_cache(last).0], &mut caches[last]);

@@ -32,7 +32,7 @@ impl<M: DecodeModel> Decoder<M> {
         let mut warm_up = WarmUp::new(options, device);
         warm_up.keeps_installed = true;
         let step = |tokens: usize| {
-            model.prefill(&blank_step(tokens, sequences, &rows.maker, device), caches);
+            rows.prefill(model, blank_step(tokens, sequences, &rows.maker, device), caches);
             State::check_all(stores(caches))
         };
         let sweep = Sweep::up_to(tokens.clamp(1, config.prefill_tokens), Box::new(step));
@@ -96,7 +96,7 @@ impl<M: DecodeModel> Decoder<M> {
             return Ok(None);
         }
         Graph::announce(&self.device)?;
-        let step = move || rows.advance(model, caches, size).map(|()| rows.tokens.view().into());
+        let step = move || rows.advance(model, caches, size).map(|()| rows.output().view().into());
         Graph::capture(&self.device, step).map_err(|error| match error {
             Error::Capture(cause) | Error::Launch(cause) if !self.stream.is_own() => {
                 let advice =

@@ -1,5 +1,6 @@
 //! The capacities of a [`Decoder`](super::Decoder).
 
+use super::Speculation;
 use crate::{
     ops::sampling::SamplerConfig,
     support::{
@@ -39,6 +40,22 @@ pub struct DecoderConfig {
     /// The most tokens of prompts that a step prefills, 2,048 by default. The rows that are decoding wait
     /// for them.
     pub prefill_tokens: usize,
+    /// Gives a sequence the same logits, bit for bit, whatever its batch, its row, its pages, the chunks of
+    /// its prompt, its drafts or the tuned plans. This crate's ops then take fixed plans, which are slower.
+    pub batch_invariant: bool,
+}
+
+/// A [`DecoderConfig`], alone or [with speculation](DecoderConfig::with_speculation).
+#[derive(Debug)]
+pub struct DecoderSetup {
+    pub(super) config: DecoderConfig,
+    pub(super) speculation: Option<Speculation>,
+}
+
+impl From<DecoderConfig> for DecoderSetup {
+    fn from(config: DecoderConfig) -> Self {
+        Self { config, speculation: None }
+    }
 }
 
 impl DecoderConfig {
@@ -52,6 +69,7 @@ impl DecoderConfig {
             eager: false,
             fewest_rows: 1,
             prefill_tokens: 2048,
+            batch_invariant: false,
         }
     }
 
@@ -60,7 +78,13 @@ impl DecoderConfig {
         with_eager: eager = bool,
         with_fewest_rows: fewest_rows = usize,
         with_prefill_tokens: prefill_tokens = usize,
+        with_batch_invariant: batch_invariant = bool,
     );
+
+    /// For a decoder whose steps verify drafts.
+    pub fn with_speculation(self, speculation: Speculation) -> DecoderSetup {
+        DecoderSetup { config: self, speculation: Some(speculation) }
+    }
 
     /// Checks it, and fills in what follows from the rest.
     pub(super) fn completed(mut self) -> Result<Self, Error> {

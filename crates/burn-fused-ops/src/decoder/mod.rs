@@ -2,6 +2,7 @@
 
 mod capture;
 mod config;
+mod drafting;
 mod model;
 mod pages;
 mod paging;
@@ -10,12 +11,14 @@ mod prefill;
 mod rows;
 mod sequence;
 mod sequences;
+mod speculation;
 mod step;
 mod stream;
 
-pub use config::DecoderConfig;
+pub use config::{DecoderConfig, DecoderSetup};
 pub use model::{DecodeModel, DecodeStep};
-pub use sequence::{Flag, Next, Prompt, Sequence};
+pub use sequence::{Flag, Next, Prompt, Sequence, Tokens};
+pub use speculation::Speculation;
 
 use crate::{
     ops::{
@@ -37,6 +40,7 @@ use burn::tensor::Device;
 use model::StepMaker;
 use rows::DeviceRows;
 use sequences::Sequences;
+use speculation::Drafter;
 use std::collections::HashMap;
 use stream::Stream;
 
@@ -83,6 +87,7 @@ pub struct Decoder<M> {
     /// The caches that the step was last prepared for.
     prepared: Option<Vec<u64>>,
     model: M,
+    /// Its own, and then any draft model's.
     caches: Vec<KvCache>,
     config: DecoderConfig,
     sequences: Sequences,
@@ -112,7 +117,7 @@ impl<M: DecodeModel> Decoder<M> {
     pub fn new(
         model: M,
         caches: Vec<KvCache>,
-        config: DecoderConfig,
+        config: impl Into<DecoderSetup>,
         device: &Device,
     ) -> Result<Self, Error> {
         Self::with_warm_up(model, caches, config, &WarmUpOptions::default(), device, |_| {})
@@ -124,20 +129,27 @@ impl<M: DecodeModel> Decoder<M> {
     /// As that does.
     pub fn with_warm_up(
         model: M,
-        caches: Vec<KvCache>,
-        config: DecoderConfig,
+        mut caches: Vec<KvCache>,
+        config: impl Into<DecoderSetup>,
         options: &WarmUpOptions,
         device: &Device,
         progress: impl FnMut(WarmUpProgress<'_>),
     ) -> Result<Self, Error> {
         check_device(device)?;
         rehearsal::refuse_within("a decoder", device)?;
-        let config = config.completed()?;
-        let windows =
-            || (0..caches.len()).filter_map(|cache| Some((cache, model.sliding_window(cache)?)));
-        let (windowed, lengths): (Vec<usize>, Vec<usize>) = windows().unzip();
-        require(!lengths.contains(&0), "sliding_window", "at least 1", 0)?;
-        let maker = StepMaker { has_autodiff: device.is_autodiff(), windowed };
+        let DecoderSetup { config, mut speculation } = config.into();
+        let (config, own_caches, mut drafts) = (config.completed()?, caches.len(), 0);
+        let mut windows: Vec<_> =
+            (0..own_caches).map(|cache| model.sliding_window(cache)).collect();
+        if let Some(speculation) = &mut speculation {
+            speculation.validate(config.sampler.vocab)?;
+            windows.extend(speculation.windows());
+            caches.append(&mut speculation.caches);
+            drafts = speculation.drafts;
+        }
+        require(!windows.contains(&Some(0)), "sliding_window", "at least 1", 0)?;
+        let windowed = (0..caches.len()).filter(|&cache| windows[cache].is_some()).collect();
+        let maker = StepMaker { has_autodiff: device.is_autodiff(), windowed, own_caches, config };
         let device = &device.clone().without_autodiff();
 
         let stream = Stream::new(device);
@@ -150,8 +162,8 @@ impl<M: DecodeModel> Decoder<M> {
             model,
             caches,
             config,
-            sequences: Sequences::new(config, lengths.into_iter().max())?,
-            rows: stream.id.executes(|| DeviceRows::new(config, maker, device))?,
+            sequences: Sequences::new(config, windows.into_iter().flatten().max(), drafts)?,
+            rows: stream.id.executes(|| DeviceRows::new(maker, speculation, device))?,
             rope_positions: usize::MAX,
             were_lent: true,
             prefill_failure: None,
@@ -185,7 +197,7 @@ impl<M: DecodeModel> Decoder<M> {
         (self.were_lent, self.prefill_failure) = (true, None);
         // Every step has been waited for.
         stores(&mut self.caches).for_each(|store| store.take_over(self.stream.id));
-        (&self.model, &mut self.caches)
+        (&self.model, &mut self.caches[..self.rows.maker.own_caches])
     }
 
     /// Starts `sequence` in `row`, in place of any other, with no grammar mask.
@@ -270,12 +282,29 @@ impl<M: DecodeModel> Decoder<M> {
     }
 
     /// Sets the mask that `row` draws under from now on, as in [`Batch::grammar`](crate::Batch::grammar).
-    /// `None` allows every token.
+    /// `None` allows every token. A row with a mask verifies no drafts.
     ///
     /// # Errors
     /// If there is no such row, the decoder has no `grammars`, or the mask has the wrong length.
     pub fn set_grammar(&mut self, row: usize, mask: Option<&[u32]>) -> Result<(), Error> {
         self.sequences.set_grammar(row, mask)
+    }
+
+    /// Sets the drafts that `row` verifies when it next draws.
+    ///
+    /// # Errors
+    /// If the decoder's speculation is not [by the caller](Speculation::by_caller), the row has no sequence,
+    /// or the drafts are too many or out of range. The row then keeps those that it had.
+    pub fn set_drafts(&mut self, row: usize, drafts: &[u32]) -> Result<(), Error> {
+        let drafter = self.rows.drafting.as_ref().map(|drafting| &drafting.drafter);
+        let found = if drafter.is_some() { "another drafter" } else { "none" };
+        require(
+            matches!(drafter, Some(Drafter::Caller)),
+            "speculation",
+            "`by_caller`, to set drafts",
+            found,
+        )?;
+        self.sequences.set_drafts(row, drafts)
     }
 
     /// [`Sampler::history`](crate::Sampler::history) of `row`.
@@ -302,7 +331,8 @@ impl<M: DecodeModel> Decoder<M> {
     }
 
     /// A copy of the last step's logprobs, if the sampler gives any and the step did more than prefill.
-    /// They mean nothing in a row that drew no token.
+    /// They mean nothing in a row that drew no token. With [`Speculation`], each of the decoder's rows has
+    /// `drafts + 1` of theirs, the first of which are its tokens'.
     pub fn logprobs(&self) -> Option<Logprobs> {
         let copy = || {
             let copy = self.rows.logprobs(self.last_size?, &self.device);

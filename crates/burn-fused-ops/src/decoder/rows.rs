@@ -2,30 +2,27 @@
 //! order of their [`Places`].
 
 use super::{
-    DECODER, DecodeModel, DecoderConfig, Flag,
-    model::StepMaker,
+    DECODER, DecodeModel, DecodeStep, DecoderConfig, Flag, Speculation, Tokens,
+    drafting::{Drafting, StepRows},
+    model::{NONE, Role, StepMaker},
     places::Places,
     sequences::{Cursor, Sequences, Stale},
 };
 use crate::{
     ops::{
-        attention::Pages,
         kv_cache::KvCache,
-        sampling::{Batch, Logprobs, Sampler, SamplerConfig},
+        sampling::{Batch, Logprobs, Sampler, SamplerConfig, Verified},
     },
     support::{
-        error::{Error, ErrorSource, require},
-        fault::{caught, written},
+        error::{Error, ErrorSource},
+        fault::caught,
         from_host::ints,
         state::State,
     },
 };
-use burn::tensor::{Device, Int, Tensor};
+use burn::tensor::{Device, Tensor};
 use fused_ops_kernels::sampling::Cause;
 use std::collections::HashMap;
-
-/// The token and the position of a row with no sequence, and a page that is not there.
-const NONE: i32 = -1;
 
 #[derive(Debug)]
 pub struct DeviceRows {
@@ -34,7 +31,7 @@ pub struct DeviceRows {
     pub places: Places,
     sampler: Sampler,
     /// After a step, a flagged row has [`NONE`] less its cause.
-    pub tokens: State,
+    tokens: State,
     positions: State,
     /// Each row's number, which is its sampler slot.
     numbers: State,
@@ -43,12 +40,18 @@ pub struct DeviceRows {
     /// As [`Paging`](super::paging::Paging) has them.
     tables: Vec<State>,
     grammars: Option<State>,
+    pub drafting: Option<Drafting>,
     /// Of the last step of each size. A replay writes them again.
     logprobs: HashMap<usize, Logprobs>,
 }
 
 impl DeviceRows {
-    pub fn new(config: DecoderConfig, maker: StepMaker, device: &Device) -> Result<Self, Error> {
+    pub fn new(
+        maker: StepMaker,
+        speculation: Option<Speculation>,
+        device: &Device,
+    ) -> Result<Self, Error> {
+        let config = maker.config;
         let sampler = Sampler::new(SamplerConfig { gives_causes: true, ..config.sampler }, device)?;
         let (rows, tables) = (config.sampler.slots, 1 + usize::from(!maker.windowed.is_empty()));
         let all_ones = |width: usize| State::new(DECODER, vec![NONE; rows * width], device);
@@ -64,6 +67,9 @@ impl DeviceRows {
             cursors: Some(vec![None; rows]),
             tables: (0..tables).map(|_| all_ones(config.max_pages)).collect::<Result<_, _>>()?,
             grammars: config.grammars.then(|| all_ones(mask_words)).transpose()?,
+            drafting: speculation
+                .map(|speculation| Drafting::new(speculation, &config, device))
+                .transpose()?,
             logprobs: HashMap::new(),
         })
     }
@@ -75,6 +81,32 @@ impl DeviceRows {
             .chain(&mut self.tables)
             .chain(&mut self.grammars)
             .chain(self.sampler.state())
+            .chain(self.drafting.iter_mut().flat_map(Drafting::states))
+    }
+
+    /// The most tokens that a step emits for a row.
+    pub fn width(&self) -> usize {
+        1 + self.drafting.as_ref().map_or(0, |drafting| drafting.drafts)
+    }
+
+    /// Where a step leaves that many words for each place, which [`drawn`] reads.
+    pub fn output(&mut self) -> &mut State {
+        self.drafting.as_mut().map_or(&mut self.tokens, |drafting| &mut drafting.emitted)
+    }
+
+    /// After a step that failed, the device's copy of anything may be wrong.
+    pub fn forget(&mut self) {
+        self.cursors = None;
+        self.drafting.iter_mut().for_each(|drafting| drafting.known_limits = None);
+    }
+
+    /// Runs `model` on a chunk of prompts, and then any draft model.
+    pub fn prefill(&self, model: &dyn DecodeModel, mut step: DecodeStep, caches: &mut [KvCache]) {
+        self.maker.prefill((model, Role::Target), &mut step, caches);
+        if let Some(drafter) = self.drafting.as_ref().and_then(|drafting| drafting.drafter.model())
+        {
+            self.maker.prefill((drafter, Role::Draft), &mut step, caches);
+        }
     }
 
     /// Readies a step of `size` for the rows that have `cursors`, and uploads what has changed on the
@@ -108,6 +140,9 @@ impl DeviceRows {
                 masks.load(place * len, bytemuck::cast_vec(mask))?;
             }
             row.stale = Stale::default();
+        }
+        if let Some(drafting) = &mut self.drafting {
+            drafting.load(sequences, &rows[..size])?;
         }
         self.load_cursors(rows.iter().map(|&row| cursors[row]).collect())
     }
@@ -147,13 +182,15 @@ impl DeviceRows {
         })
     }
 
-    /// A copy of those of the last step, which had `size`, with a row for each of the decoder's.
+    /// A copy of those of the last step, which had `size`, in the order of the decoder's rows.
     pub fn logprobs(&self, size: usize, device: &Device) -> Option<Logprobs> {
         let Logprobs { token, top_tokens, top } = self.logprobs.get(&size)?.clone();
-        let places = self.places.of_rows().into_iter().map(|place| place.min(size - 1) as i32);
-        let places = ints(places.collect(), [self.config.sampler.slots], device);
+        let (width, rows) = (self.width(), self.config.sampler.slots * self.width());
+        let own = |place: usize| (place.min(size - 1) * width..).take(width).map(|row| row as i32);
+        let places =
+            ints(self.places.of_rows().into_iter().flat_map(own).collect(), [rows], device);
         // Without a `top_n` there is nothing to select from.
-        let shape @ [_, top_n] = [self.config.sampler.slots, top.dims()[1]];
+        let shape @ [_, top_n] = [rows, top.dims()[1]];
         let (top_tokens, top) = if top_n == 0 {
             (
                 Tensor::empty(shape, (device, top_tokens.dtype())),
@@ -171,56 +208,61 @@ impl DeviceRows {
         caches: &mut [KvCache],
         size: usize,
     ) -> Result<(), Error> {
-        let DecoderConfig { max_pages, page_size, sampler, .. } = self.config;
-        let first = |state: &mut State, width: usize| state.view().narrow(0, 0, size * width);
-        let (stored, page_size) = (first(&mut self.positions, 1), page_size as i32);
-        let (is_idle, positions) = (stored.clone().lower_elem(0), stored.clone().clamp_min(0));
-        let lengths = stored + 1;
-        let columns = (positions.clone() / page_size).reshape([size, 1]);
-        let tokens = first(&mut self.tokens, 1).clamp_min(0);
-        let addresses = self.tables.iter_mut().map(|table| {
-            let table = first(table, max_pages).reshape([size, max_pages]);
-            let pages = table.clone().gather(1, columns.clone()).reshape([size]);
-            let slots: Tensor<1, Int> = pages * page_size + positions.clone() % page_size;
-            (slots.mask_fill(is_idle.clone(), NONE), Pages::new(table, lengths.clone()))
-        });
-        let step = self.maker.make([tokens, positions.clone()], addresses);
-        let sampler_slots = first(&mut self.numbers, 1).mask_fill(is_idle.clone(), NONE);
-        drop((columns, positions));
-
-        let mut logits = model.decode(&step, caches).without_autodiff();
-        drop(step);
-        let [rows, width] = logits.dims();
-        if rows != size {
-            return Err(Error::Model(ErrorSource::new(format!("it gave {rows} rows of logits"))));
-        }
-        let wanted = format_args!("the width of the model's logits, {width}");
-        require(width == sampler.vocab, "vocab", wanted, sampler.vocab)?;
-        if sampler.on_host {
-            // The sampler's own read could only panic.
-            logits = written(logits)?;
-        }
-        let mask_words = sampler.vocab.div_ceil(32);
-        let grammar = self
-            .grammars
-            .as_mut()
-            .map(|masks| first(masks, mask_words).reshape([size, mask_words]));
-        let sampled = self.sampler.sample(Batch { logits, slots: Some(sampler_slots), grammar });
-        let stops = is_idle.bool_or(sampled.flagged.clone().greater_elem(0));
-        let tokens = sampled.tokens.mask_fill(stops.clone(), NONE) - sampled.flagged;
-        let positions = lengths.mask_fill(stops, NONE);
+        let rows = self.first(size);
+        let (positions, is_idle) = (rows.positions.clone(), rows.positions.clone().lower_elem(0));
+        let (tokens, moved, flagged, logprobs) = if let Some(drafting) = &mut self.drafting {
+            let (batch, drafts) =
+                drafting.run(model, &self.maker, rows, &mut self.sampler, caches)?;
+            let Verified { tokens, counts, flagged, logprobs } = self.sampler.verify(batch, drafts);
+            let words = tokens.clone() - flagged.clone().unsqueeze_dim(1);
+            drafting.emitted.write(0, words.flatten(0, 1));
+            let last = tokens.gather(1, (counts.clone() - 1).clamp_min(0).unsqueeze_dim(1));
+            (last.squeeze_dim(1), positions + counts, flagged, logprobs)
+        } else {
+            let step = self.maker.at(rows.tokens, rows.positions, &rows.tables);
+            let logits = self.maker.decode((model, Role::Target), step, caches)?;
+            let sampled = self.sampler.sample(Batch {
+                logits,
+                slots: Some(rows.sampler_slots),
+                grammar: rows.grammar,
+            });
+            (sampled.tokens, positions + 1, sampled.flagged, sampled.logprobs)
+        };
+        let stops = is_idle.bool_or(flagged.clone().greater_elem(0));
+        let tokens = tokens.mask_fill(stops.clone(), NONE) - flagged;
+        let positions = moved.mask_fill(stops, NONE);
         self.tokens.write(0, tokens);
         self.positions.write(0, positions);
-        self.logprobs.extend(sampled.logprobs.map(|logprobs| (size, logprobs)));
+        self.logprobs.extend(logprobs.map(|logprobs| (size, logprobs)));
         Ok(())
+    }
+
+    fn first(&mut self, size: usize) -> StepRows {
+        let column = |state: &mut State| state.view().narrow(0, 0, size);
+        let matrix = |state: &mut State, width: usize| {
+            state.view().narrow(0, 0, size * width).reshape([size, width])
+        };
+        let (config, positions) = (&self.config, column(&mut self.positions));
+        StepRows {
+            tokens: column(&mut self.tokens),
+            tables: self.tables.iter_mut().map(|table| matrix(table, config.max_pages)).collect(),
+            grammar: self
+                .grammars
+                .as_mut()
+                .map(|masks| matrix(masks, config.sampler.vocab.div_ceil(32))),
+            sampler_slots: column(&mut self.numbers)
+                .mask_fill(positions.clone().lower_elem(0), NONE),
+            positions,
+        }
     }
 }
 
-/// What a step left in [`DeviceRows::tokens`] for a row that was not idle.
-pub fn drawn(word: i32) -> Result<u32, Flag> {
-    u32::try_from(word).map_err(|_| match NONE - word {
-        cause if cause == Cause::NoTokenLeft as i32 => Flag::NoTokenLeft,
-        cause if cause == Cause::HistoryOverflowed as i32 => Flag::HistoryOverflowed,
-        _ => Flag::Nan,
-    })
+/// What a step left in [`DeviceRows::output`] for a row that was not idle.
+pub fn drawn(words: &[i32]) -> Result<Tokens, Flag> {
+    match NONE - words[0] {
+        ..0 => Ok(Tokens::new(words.iter().map_while(|&word| u32::try_from(word).ok()))),
+        cause if cause == Cause::NoTokenLeft as i32 => Err(Flag::NoTokenLeft),
+        cause if cause == Cause::HistoryOverflowed as i32 => Err(Flag::HistoryOverflowed),
+        _ => Err(Flag::Nan),
+    }
 }

@@ -7,6 +7,8 @@ use crate::{
         setters::setters,
     },
 };
+use fused_ops_kernels::sampling::MAX_DRAFTS;
+use std::{fmt, ops::Deref};
 
 /// A sequence that the decoder prefills, and then decodes.
 ///
@@ -99,6 +101,9 @@ pub enum Next {
     Idle,
     /// It drew this token, which the next step takes.
     Token(u32),
+    /// It emitted these, of which the next step takes the last. A decoder with
+    /// [`Speculation`](super::Speculation) gives this in place of [`Token`](Self::Token).
+    Tokens(Tokens),
     /// Some of its prompt has yet to be cached.
     Prefilling,
     /// It has filled its pages, and has not moved. It goes on after
@@ -107,6 +112,54 @@ pub enum Next {
     OutOfPages,
     /// It cannot go on, and is now idle. [`Decoder::flag`](super::Decoder::flag) says why.
     Flagged,
+}
+
+impl Next {
+    /// The tokens that the row drew, with or without speculation.
+    ///
+    /// ```
+    /// # use burn_fused_ops::Next;
+    /// assert_eq!((Next::Token(7).tokens(), Next::Idle.tokens()), (&[7][..], &[][..]));
+    /// ```
+    pub fn tokens(&self) -> &[u32] {
+        match self {
+            Self::Token(token) => std::slice::from_ref(token),
+            Self::Tokens(tokens) => tokens,
+            _ => &[],
+        }
+    }
+}
+
+/// The one or more tokens of [`Next::Tokens`], as a slice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tokens {
+    ids: [u32; MAX_DRAFTS + 1],
+    len: usize,
+}
+
+impl Tokens {
+    pub(super) fn new(ids: impl Iterator<Item = u32>) -> Self {
+        let mut tokens = Self { ids: [0; _], len: 0 };
+        for id in ids {
+            tokens.ids[tokens.len] = id;
+            tokens.len += 1;
+        }
+        tokens
+    }
+}
+
+impl Deref for Tokens {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        &self.ids[..self.len]
+    }
+}
+
+impl fmt::Debug for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
 }
 
 /// Why a row was [flagged](Next::Flagged).

@@ -1,7 +1,7 @@
 //! The rows of a decoder on the host. They are the record that the device's are copied from, so a
 //! change between steps touches no device, and a step that fails loses nothing.
 
-use super::{DecoderConfig, Flag, Next, Prompt, Sequence, paging::Paging};
+use super::{DecoderConfig, Flag, Next, Prompt, Sequence, Tokens, paging::Paging};
 use crate::{
     ops::sampling::{History, Request, advance},
     support::error::{Error, require},
@@ -15,6 +15,8 @@ pub struct Sequences {
     pub paging: Paging,
     /// The rows that have tokens to prefill, oldest first.
     pub prefilling: Vec<usize>,
+    /// The most that a step verifies for a row.
+    drafts: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -25,6 +27,10 @@ pub struct Row {
     pub cached: usize,
     /// All of them, if it began as a [`Prompt`].
     pub tokens: Vec<u32>,
+    /// How many of those a prefill caches. A step sums in another order.
+    prefilled: usize,
+    /// The caller's, for its next step.
+    pub drafts: Vec<u32>,
     pub settings: Settings,
     pub progress: Progress,
     /// Absent if every token is allowed.
@@ -56,11 +62,13 @@ pub struct Stale {
 }
 
 impl Sequences {
-    pub fn new(config: DecoderConfig, window: Option<usize>) -> Result<Self, Error> {
+    pub fn new(config: DecoderConfig, window: Option<usize>, drafts: usize) -> Result<Self, Error> {
         let idle = Row {
             cursor: None,
             cached: 0,
             tokens: Vec::new(),
+            prefilled: 0,
+            drafts: Vec::new(),
             settings: Request::greedy().settings(&config.sampler)?,
             progress: Progress::default(),
             grammar: None,
@@ -68,7 +76,7 @@ impl Sequences {
             stale: Stale::default(),
         };
         let (rows, paging) = (vec![idle; config.sampler.slots], Paging::new(&config, window));
-        Ok(Self { config, rows, paging, prefilling: Vec::new() })
+        Ok(Self { config, rows, paging, prefilling: Vec::new(), drafts })
     }
 
     pub fn start(&mut self, row: usize, sequence: &Sequence) -> Result<(), Error> {
@@ -114,6 +122,7 @@ impl Sequences {
             None => self.paging.hand_out(row, cached),
         }
         (self.rows[row].cached, self.rows[row].tokens) = (cached, tokens.clone());
+        self.rows[row].prefilled = position;
         self.prefilling.extend((cached < position).then_some(row));
         Ok(())
     }
@@ -137,6 +146,7 @@ impl Sequences {
         let state = &mut self.rows[row];
         let grammar = state.grammar.take().is_some() || state.stale.grammar;
         state.stale = Stale { slot: true, pages: true, grammar };
+        state.drafts.clear();
         (state.cursor, state.settings, state.progress, state.flag) =
             (Some(cursor), settings, progress, None);
         self.prefilling.retain(|&other| other != row);
@@ -145,9 +155,10 @@ impl Sequences {
 
     /// How many of `tokens` the full pages of `donor` can give to another sequence.
     pub fn shared_prefix(&self, donor: usize, tokens: &[u32]) -> usize {
-        let Row { cached, tokens: held, .. } = &self.rows[donor];
+        let Row { cached, prefilled, tokens: ref held, .. } = self.rows[donor];
+        let offered = if self.config.batch_invariant { cached.min(prefilled) } else { cached };
         let same =
-            held.iter().take(*cached).zip(tokens).take_while(|(held, own)| held == own).count();
+            held.iter().take(offered).zip(tokens).take_while(|(held, own)| held == own).count();
         let len = same - same % self.config.page_size;
         if self.paging.can_share(donor, len) { len } else { 0 }
     }
@@ -178,13 +189,28 @@ impl Sequences {
         Ok(())
     }
 
-    /// Hands a page to each row that is decoding and has filled its last.
-    pub fn make_room(&mut self) {
+    /// Hands what pages there are to the rows that are decoding, for their next token and `drafts` more.
+    pub fn make_room(&mut self, drafts: usize) {
         for (index, row) in self.rows.iter_mut().enumerate() {
             if row.cursor.is_some_and(|cursor| cursor.position == row.cached) {
-                row.stale.pages |= self.paging.reserve(index, row.cached + 1);
+                row.stale.pages |= self.paging.reserve(index, row.cached + 1 + drafts);
             }
         }
+    }
+
+    /// The last position that a draft of `row` may take. A grammar's mask holds for one token.
+    pub fn draft_limit(&self, row: usize) -> usize {
+        if self.rows[row].grammar.is_some() { 0 } else { self.paging.room(row).saturating_sub(1) }
+    }
+
+    pub fn set_drafts(&mut self, row: usize, drafts: &[u32]) -> Result<(), Error> {
+        self.require_row(row)?;
+        require(self.rows[row].cursor.is_some(), "row", "one with a sequence", row)?;
+        let (len, most) = (drafts.len(), self.drafts);
+        require(len <= most, "drafts", format_args!("at most the decoder's {most}"), len)?;
+        drafts.iter().try_for_each(|&token| self.require_token(token))?;
+        self.rows[row].drafts = drafts.to_vec();
+        Ok(())
     }
 
     pub fn set_grammar(&mut self, row: usize, mask: Option<&[u32]>) -> Result<(), Error> {
@@ -234,16 +260,25 @@ impl Sequences {
         }
     }
 
-    /// Takes what a step did with `row`: the cursor that it moved on to, or why it did not.
-    pub fn advance(&mut self, row: usize, outcome: Result<Cursor, Halt>) -> Next {
+    /// Takes what a step did with `row`: the tokens that it emitted, or why there are none.
+    pub fn advance(&mut self, row: usize, outcome: Result<Tokens, Halt>) -> Next {
         let state = &mut self.rows[row];
         match outcome {
-            Ok(cursor @ Cursor { token, position }) => {
-                (state.cursor, state.cached) = (Some(cursor), position);
-                state.tokens.extend(self.paging.hands_out().then_some(token));
-                advance(&mut state.progress, token, &state.settings, self.config.sampler.history);
-                self.paging.slide(row, position);
-                Next::Token(token)
+            Ok(tokens) => {
+                for &token in tokens.iter() {
+                    state.cached += 1;
+                    state.cursor = Some(Cursor { token, position: state.cached });
+                    state.tokens.extend(self.paging.hands_out().then_some(token));
+                    advance(
+                        &mut state.progress,
+                        token,
+                        &state.settings,
+                        self.config.sampler.history,
+                    );
+                }
+                state.drafts.clear();
+                self.paging.slide(row, state.cached);
+                if self.drafts > 0 { Next::Tokens(tokens) } else { Next::Token(tokens[0]) }
             }
             Err(Halt::Waits(next)) => next,
             Err(Halt::Ends(flag)) => {

@@ -1,7 +1,7 @@
-//! A step: a chunk of the prompts, and then a token for each row that is ready.
+//! A step: a chunk of the prompts, and then the tokens of each row that is ready.
 
 use super::{
-    DecodeModel, Decoder, Flag, Next,
+    DecodeModel, Decoder, Flag, Next, Tokens,
     prefill::Chunk,
     rows::drawn,
     sequences::{Cursor, Halt},
@@ -17,7 +17,7 @@ use crate::support::{
 
 impl<M: DecodeModel> Decoder<M> {
     /// Prefills a chunk of any prompts, draws the next token of every sequence that is ready for one, and
-    /// waits for them.
+    /// waits for them. With [`Speculation`](super::Speculation) a sequence may draw several.
     ///
     /// # Errors
     /// If the device failed, in this step or in a prefill. No row has then drawn a token, and the step may
@@ -27,20 +27,22 @@ impl<M: DecodeModel> Decoder<M> {
         self.check_caches()?;
         self.prepare()?;
         self.last_size = None;
-        // The rows that were decoding get their pages before any prompt does.
-        self.sequences.make_room();
+        // The rows that were decoding get their pages before any prompt does, and drafts come last.
+        self.sequences.make_room(0);
         let has_prefilled = self.prefill()?;
-        self.sequences.make_room();
+        self.sequences.make_room(0);
+        self.sequences.make_room(self.rows.width() - 1);
 
-        let mut outcomes: Vec<_> =
+        let ready: Vec<_> =
             (0..self.config.sampler.slots).map(|row| self.sequences.ready(row)).collect();
-        if has_prefilled && outcomes.iter().all(Result::is_err) {
+        let outcomes: Vec<_> = if has_prefilled && ready.iter().all(Result::is_err) {
             self.attempt(|decoder| {
                 between_captures(|| decoder.device.sync()).map_err(Error::execution)
             })?;
+            ready.into_iter().filter_map(Result::err).map(Err).collect()
         } else {
-            self.decode(&mut outcomes)?;
-        }
+            self.decode(&ready)?
+        };
         let advance = |(row, outcome)| self.sequences.advance(row, outcome);
         Ok(outcomes.into_iter().enumerate().map(advance).collect())
     }
@@ -52,7 +54,7 @@ impl<M: DecodeModel> Decoder<M> {
             let Self { model, caches, sequences, rows, device, .. } = decoder;
             between_captures(|| {
                 caught(Error::Model, || {
-                    model.prefill(&chunk.step(sequences, &rows.maker, device), caches)
+                    rows.prefill(model, chunk.step(sequences, &rows.maker, device), caches)
                 })?;
                 State::check_all(stores(caches))?;
                 device.flush().map_err(Error::execution)
@@ -67,43 +69,45 @@ impl<M: DecodeModel> Decoder<M> {
         launched
     }
 
-    /// Replaces the cursor of each row that has one with what becomes of it.
-    fn decode(&mut self, outcomes: &mut [Result<Cursor, Halt>]) -> Result<(), Error> {
-        let cursors: Vec<_> = outcomes.iter().map(|outcome| outcome.ok()).collect();
+    /// What becomes of each row.
+    fn decode(
+        &mut self,
+        ready: &[Result<Cursor, Halt>],
+    ) -> Result<Vec<Result<Tokens, Halt>>, Error> {
+        let cursors: Vec<_> = ready.iter().map(|outcome| outcome.ok()).collect();
         let live = cursors.iter().flatten().count();
         let size = self.config.step_sizes().into_iter().find(|&size| size >= live);
         let size = size.expect("the largest step has every row");
         let words = self.attempt(|decoder| between_captures(|| decoder.draw(&cursors, size)))?;
 
-        let mut left_on_device = vec![None; cursors.len()];
-        for (place, (&row, word)) in self.rows.places.rows().iter().zip(words).enumerate() {
-            let Some(cursor) = cursors[row] else { continue };
-            let position = cursor.position + 1;
-            outcomes[row] = match drawn(word) {
-                Ok(token) => Ok(Cursor { token, position }),
-                Err(Flag::Nan) if position > self.rope_positions => {
-                    Err(Halt::Ends(Flag::PastRopeTable))
-                }
-                Err(flag) => Err(Halt::Ends(flag)),
-            };
-            left_on_device[place] = outcomes[row].ok();
-        }
+        let (width, mut left_on_device) = (self.rows.width(), vec![None; cursors.len()]);
+        let outcome = |(&ready, place): (&Result<Cursor, Halt>, usize)| {
+            let Cursor { position, .. } = ready?;
+            let tokens = drawn(&words[place * width..][..width]).map_err(|flag| match flag {
+                Flag::Nan if position >= self.rope_positions => Halt::Ends(Flag::PastRopeTable),
+                _ => Halt::Ends(flag),
+            })?;
+            left_on_device[place] =
+                tokens.last().map(|&token| Cursor { token, position: position + tokens.len() });
+            Ok(tokens)
+        };
+        let outcomes = ready.iter().zip(self.rows.places.of_rows()).map(outcome).collect();
         (self.rows.cursors, self.last_size) = (Some(left_on_device), Some(size));
-        Ok(())
+        Ok(outcomes)
     }
 
-    /// What the step leaves in the tokens of each place.
+    /// What the step leaves in the output of each place.
     fn draw(&mut self, cursors: &[Option<Cursor>], size: usize) -> Result<Vec<i32>, Error> {
         self.rows.load(&mut self.sequences, cursors, size)?;
         let Some(graph) = self.graphs.get(&size) else {
             self.rows.advance(&self.model, &mut self.caches, size)?;
-            return written(self.rows.tokens.view())?.try_into_vec_as().map_err(Error::read);
+            return written(self.rows.output().view())?.try_into_vec_as().map_err(Error::read);
         };
         // SAFETY: `self` owns the rows, the model, which it never lends mutably, and the caches, which
         // are those captured. CubeCL keeps any other memory of a graph from reuse. Checking the caches
         // and loading the rows launched all work on them, and the read waits before they are lent again.
         unsafe { graph.replay() }?;
-        graph.read(size)
+        graph.read(size * self.rows.width())
     }
 
     /// Takes the caches back from a prefill, and launches whatever Fusion held of it.
@@ -133,7 +137,7 @@ impl<M: DecodeModel> Decoder<M> {
                 between_rehearsals(|| work(self)).and_then(|done| watch.check().map(|()| done));
             if outcome.is_err() {
                 self.sequences.make_stale();
-                self.rows.cursors = None;
+                self.rows.forget();
                 between_captures(|| self.recover());
             }
             outcome

@@ -9,6 +9,22 @@ use half::{bf16, f16};
 
 pub type FlexTensor = FloatTensor<Flex>;
 
+/// Independent sums, which the compiler keeps in vectors.
+const SUMS: usize = 16;
+
+/// Its order depends on the length alone, unlike that of Flex's matmul.
+pub fn dot(left: &[f32], right: &[f32]) -> f32 {
+    let [(left, left_rest), (right, right_rest)] = [left, right].map(<[f32]>::as_chunks::<SUMS>);
+    let mut sums = [0.0; SUMS];
+    for (left, right) in left.iter().zip(right) {
+        for place in 0..SUMS {
+            sums[place] += left[place] * right[place];
+        }
+    }
+    let rest = left_rest.iter().zip(right_rest).map(|(left, right)| left * right);
+    sums.into_iter().chain(rest).sum()
+}
+
 /// In row-major order.
 pub fn values<E: Element>(tensor: FlexTensor) -> Vec<E> {
     tensor.into_data().try_into_vec_as().expect("Flex converts between its dtypes")

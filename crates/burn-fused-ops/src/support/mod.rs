@@ -14,6 +14,7 @@ pub mod fault;
 pub mod flex;
 pub mod from_host;
 pub mod graph;
+pub mod invariance;
 pub mod json;
 pub mod output;
 pub mod rehearsal;

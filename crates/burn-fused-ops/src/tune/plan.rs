@@ -1,7 +1,10 @@
 //! Any op's plan, as one type.
 
 use super::{Problem, discovery, table};
-use crate::support::device::{client, hardware};
+use crate::support::{
+    device::{client, hardware},
+    invariance,
+};
 use burn::tensor::Device;
 use cubecl::client::Client;
 use fused_ops_kernels::common::{Hardware, KernelPlan, Refusal};
@@ -61,7 +64,14 @@ impl Plan {
         device: &Device,
     ) -> Result<Self, Refusal> {
         let Some(client) = client(device) else { return Ok(self) };
-        Ok(Self(Choice::Resolved(Interned::new(self.for_launch(problem, rows, &client)?))))
+        let plan = match invariance::planned_rows() {
+            None => self.for_launch(problem, rows, &client)?,
+            Some(planned) => {
+                let plan = self.chosen(problem, planned, &client)?.batch_invariant();
+                plan.validated(&Hardware::of(&client), problem.shape(rows))?
+            }
+        };
+        Ok(Self(Choice::Resolved(Interned::new(plan))))
     }
 
     /// What a backend launches with. It validates only a plan that [`resolve`](Self::resolve) has not.
@@ -77,11 +87,21 @@ impl Plan {
                 .or_else(|| table::find(client, &key, rows))
         };
         let plan = (self == Self::default()).then(tuned).flatten().unwrap_or(self);
+        plan.chosen(problem, rows, client)
+    }
+
+    /// With no regard to tuning.
+    fn chosen<P: Problem>(
+        self,
+        problem: &P,
+        rows: usize,
+        client: &Client,
+    ) -> Result<P::Plan, Refusal> {
         let own = |plan: Interned| {
             plan.downcast::<P::Plan>().ok_or_else(|| Refusal::ForeignPlan(plan.0.to_string()))
         };
         let (hardware, shape) = (|| Hardware::of(client), problem.shape(rows));
-        match plan.0 {
+        match self.0 {
             Choice::Guess => P::Plan::best(&hardware(), shape, None),
             Choice::CubeDim(units) => P::Plan::best(&hardware(), shape, Some(units)),
             Choice::Explicit(plan) => own(plan)?.validated(&hardware(), shape),

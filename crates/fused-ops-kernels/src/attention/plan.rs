@@ -16,6 +16,9 @@ const MAX_SPLITS: usize = 63;
 /// Where there are cubes enough without splitting, a range of this many tokens is too short to hold the
 /// others up by much more than a second launch would.
 const SHORT_TOKENS: usize = 2048;
+/// Where a query's own length decides: the tokens of a range, until there are this many ranges.
+const FIXED_TOKENS: usize = 256;
+const MOST_FIXED_SPLITS: usize = 16;
 /// The query values in a unit's registers. It holds as many accumulators.
 const MOST_REGISTER_VALUES: usize = 64;
 /// On tensor cores, the most that a plane's head tiles times the head size may be.
@@ -27,8 +30,17 @@ pub struct AttentionPlan {
     cube: CubeShape,
     /// The tokens that a lane group loads at once in the SIMT kernel.
     depth: usize,
-    /// Sequences are split until there are this many cubes for each processor.
-    fill: usize,
+    split_k: SplitK,
+}
+
+/// What decides a query's KV ranges.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum SplitK {
+    /// The batch is split until there are this many cubes for each processor.
+    Fill(usize),
+    /// Its own length alone.
+    Fixed,
+    Never,
 }
 
 impl KernelPlan for AttentionPlan {
@@ -43,7 +55,11 @@ impl KernelPlan for AttentionPlan {
         let mut plans = Vec::new();
         for (units, depth) in SHAPES {
             for fill in FILLS {
-                let plan = Self { cube: hardware.cube_shape_near(units), depth, fill };
+                let plan = Self {
+                    cube: hardware.cube_shape_near(units),
+                    depth,
+                    split_k: SplitK::Fill(fill),
+                };
                 if !plans.contains(&plan) {
                     plans.push(plan);
                 }
@@ -56,7 +72,7 @@ impl KernelPlan for AttentionPlan {
         let (units, depth) = SHAPES[0];
         let cube = cube_dim
             .map_or(Ok(hardware.cube_shape_near(units)), |units| hardware.cube_shape(units))?;
-        Ok(Self { cube, depth, fill: FILLS[0] })
+        Ok(Self { cube, depth, split_k: SplitK::Fill(FILLS[0]) })
     }
 
     fn validated(self, hardware: &Hardware, (): ()) -> Result<Self, Refusal> {
@@ -67,9 +83,13 @@ impl KernelPlan for AttentionPlan {
         }
     }
 
+    fn batch_invariant(self) -> Self {
+        Self { split_k: SplitK::Fixed, ..self }
+    }
+
     /// Plans that differ only in run-time arguments share a kernel.
     fn is_cheap_beside(self, guess: Self) -> bool {
-        Self { fill: guess.fill, ..self } == guess
+        Self { split_k: guess.split_k, ..self } == guess
     }
 }
 
@@ -77,11 +97,17 @@ impl KernelPlan for AttentionPlan {
 pub(super) struct Splits {
     pub ranges: usize,
     pub least: usize,
+    pub most_fixed: usize,
     /// The lanes that merge the ranges of one vector.
     pub merge_lanes: usize,
 }
 
 impl AttentionPlan {
+    /// With one KV range for each query.
+    pub(super) fn unsplit(self) -> Self {
+        Self { split_k: SplitK::Never, ..self }
+    }
+
     /// For the SIMT kernel, with `group` query heads to a KV head, each `vectors` of `vector`
     /// values.
     pub(super) fn geometry(
@@ -162,13 +188,19 @@ impl AttentionPlan {
         stride: usize,
     ) -> Splits {
         let strides = visible.div_ceil(stride);
-        let each = (hardware.processors as usize * self.fill / (tokens * cubes))
+        let SplitK::Fill(fill) = self.split_k else {
+            let most_fixed = if self.split_k == SplitK::Fixed { MOST_FIXED_SPLITS } else { 1 };
+            let least = FIXED_TOKENS.div_ceil(stride);
+            let ranges = tokens * (strides.div_ceil(least).clamp(1, most_fixed) - 1);
+            return Splits { ranges, least, most_fixed, merge_lanes: 4 };
+        };
+        let each = (hardware.processors as usize * fill / (tokens * cubes))
             .min(strides)
             .clamp(1, MAX_SPLITS);
         let least = if each > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
         let ranges =
             if strides > least && tokens <= MOST_SPLIT_QUERIES { tokens * each } else { 0 };
-        Splits { ranges, least, merge_lanes: if each > 4 { 16 } else { 4 } }
+        Splits { ranges, least, most_fixed: 0, merge_lanes: if each > 4 { 16 } else { 4 } }
     }
 }
 
@@ -189,7 +221,11 @@ const FILLS: [usize; 3] = [4, 2, 8];
 
 impl fmt::Display for AttentionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cube, depth, fill } = self;
-        write!(f, "attention(cube_dim={}, depth={depth}, fill={fill})", cube.units)
+        write!(f, "attention(cube_dim={}, depth={}, ", self.cube.units, self.depth)?;
+        match self.split_k {
+            SplitK::Fill(fill) => write!(f, "fill={fill})"),
+            SplitK::Fixed => f.write_str("split_k=fixed)"),
+            SplitK::Never => f.write_str("split_k=1)"),
+        }
     }
 }

@@ -43,7 +43,8 @@ impl<'a> Ranges<'a> {
     }
 
     pub fn splitting(&self) -> SplittingLaunch {
-        SplittingLaunch::new(self.splits.ranges as u32, self.splits.least as u32)
+        let Splits { ranges, least, most_fixed, .. } = self.splits;
+        SplittingLaunch::new(ranges as u32, least as u32, most_fixed as u32)
     }
 
     pub fn partials<N: Size>(&self) -> PartialsLaunch<N> {

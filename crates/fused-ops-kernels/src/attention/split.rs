@@ -10,7 +10,7 @@ use cubecl::prelude::*;
 
 /// A longer query counts as this many strides, so that their sum has 32 bits.
 const MOST_STRIDES: usize = 1 << 21;
-/// Each plane reads the lengths of all, so more queries than this are not split.
+/// Each plane reads the lengths of all, so more queries than this are split only for batch invariance.
 pub const MOST_SPLIT_QUERIES: usize = 1024;
 
 #[derive(CubeLaunch, CubeType)]
@@ -20,6 +20,9 @@ pub struct Splitting {
     pub ranges: u32,
     /// The fewest strides that are worth a range.
     least: u32,
+    /// Unless it is 0, a query has a range for each `least` strides, up to this many, whatever the others
+    /// have.
+    most_fixed: u32,
 }
 
 #[cube]
@@ -50,11 +53,13 @@ impl Splitting {
                 own_strides += strides(paging, token, stride);
             }
             let (_, total) = group_prefix_sum(own_strides, lanes);
-            let each = max(total.div_ceil(self.ranges), self.least);
+            let is_fixed = self.most_fixed > 0;
+            let each = max(select(is_fixed, 0, total.div_ceil(self.ranges)), self.least);
+            let most = select(is_fixed, self.most_fixed, u32::MAX);
             while piece.count == 0 && search.first < paging.tokens {
                 let token = search.own_item(lanes);
                 let own = strides(paging, min(token, paging.tokens - 1), stride);
-                let count = select(token < paging.tokens, max(own.div_ceil(each), 1), 0);
+                let count = select(token < paging.tokens, min(max(own.div_ceil(each), 1), most), 0);
                 search.step(count, range as u32, &mut piece, lanes);
             }
         }

@@ -36,6 +36,12 @@ pub trait KernelPlan:
     /// This plan, if the device can run it on `shape`.
     fn validated(self, hardware: &Hardware, shape: Self::Shape) -> Result<Self, Refusal>;
 
+    /// The same plan, less any choice that it leaves to the batch. A row's sums then have one order.
+    #[must_use]
+    fn batch_invariant(self) -> Self {
+        self
+    }
+
     /// Whether timing this plan compiles little that `guess` does not need anyway.
     fn is_cheap_beside(self, _guess: Self) -> bool {
         true

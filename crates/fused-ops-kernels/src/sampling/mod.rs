@@ -1,11 +1,13 @@
-//! The top-k/top-p mask and the sampler. Both are built on `selection`, and that on `slots`.
+//! The top-k/top-p mask, the sampler and speculation. All are built on `selection`, and that on `slots`.
 
 mod mask;
 mod sampler;
 mod selection;
 mod slots;
+mod speculation;
 
 pub use mask::Mask;
 pub use sampler::{Logprobs, MAX_TOP_N, Step};
 pub use selection::{Cause, DrawBuffers, MAX_VOCAB, SelectionPlan};
-pub use slots::{Layout, Progress, Settings, SlotMap, State, random_bits};
+pub use slots::{Layout, Progress, Settings, SlotMap, State, random_bits, verification_bits};
+pub use speculation::{Drafts, MAX_DRAFTS, MAX_END_TOKENS, MAX_NGRAM, look_up};

@@ -1,9 +1,12 @@
 use super::{
-    Drawn, Filter, MaybeLogprobs, SamplerInputs, SamplerState, SamplingOps, batch::SAMPLER,
-    mask::MASK,
+    DraftInputs, Drawn, Filter, MaybeLogprobs, SamplerInputs, SamplerState, SamplingOps,
+    batch::SAMPLER, mask::MASK,
 };
 use crate::{
-    support::{arguments::MaybeInt, autodiff::untracked},
+    support::{
+        arguments::{MaybeFloat, MaybeInt},
+        autodiff::untracked,
+    },
     tune::Plan,
 };
 use burn::backend::{
@@ -31,15 +34,31 @@ impl<B: SamplingOps, C: CheckpointStrategy> SamplingOps for Autodiff<B, C> {
         state: SamplerState<Self>,
         inputs: SamplerInputs<Self>,
     ) -> (SamplerState<Self>, Drawn<Self>) {
-        let (state, Drawn { tokens, flagged, logprobs }) =
-            B::sample(rebound(state), inner_inputs(inputs));
-        let logprobs = match logprobs {
-            MaybeLogprobs::None => MaybeLogprobs::None,
-            MaybeLogprobs::Some(token, top_tokens, top) => {
-                MaybeLogprobs::Some(Self::from_inner(token), top_tokens, Self::from_inner(top))
-            }
-        };
-        (rebound(state), Drawn { tokens, flagged, logprobs })
+        let (state, drawn) = B::sample(rebound(state), inner_inputs(inputs));
+        (rebound(state), outer_drawn(drawn))
+    }
+
+    fn verify(
+        state: SamplerState<Self>,
+        inputs: SamplerInputs<Self>,
+        drafts: DraftInputs<Self>,
+    ) -> (SamplerState<Self>, Drawn<Self>, IntTensor<B>) {
+        let inner = |values: FloatTensor<Self>| untracked::<B, C>(SAMPLER, "probabilities", values);
+        let probabilities = MaybeFloat::new(drafts.probabilities.get().map(inner));
+        let [counts, end_tokens] =
+            [drafts.counts, drafts.end_tokens].map(|ids| MaybeInt::new(ids.get()));
+        let drafts = DraftInputs { tokens: drafts.tokens, counts, probabilities, end_tokens };
+        let (state, drawn, counts) = B::verify(rebound(state), inner_inputs(inputs), drafts);
+        (rebound(state), outer_drawn(drawn), counts)
+    }
+
+    fn look_up(
+        state: SamplerState<Self>,
+        slots: IntTensor<B>,
+        most: usize,
+    ) -> (SamplerState<Self>, IntTensor<B>, IntTensor<B>) {
+        let (state, tokens, counts) = B::look_up(rebound(state), slots, most);
+        (rebound(state), tokens, counts)
     }
 
     fn distribution(
@@ -64,4 +83,17 @@ fn inner_inputs<B: Backend, C: CheckpointStrategy>(
 ) -> SamplerInputs<B> {
     let [slots, grammar] = [inputs.slots, inputs.grammar].map(|ids| MaybeInt::new(ids.get()));
     SamplerInputs { logits: untracked::<B, C>(SAMPLER, "logits", inputs.logits), slots, grammar }
+}
+
+fn outer_drawn<B: Backend, C: CheckpointStrategy>(
+    Drawn { tokens, flagged, logprobs }: Drawn<B>,
+) -> Drawn<Autodiff<B, C>> {
+    let logprobs = match logprobs {
+        MaybeLogprobs::None => MaybeLogprobs::None,
+        MaybeLogprobs::Some(token, top_tokens, top) => {
+            let [token, top] = [token, top].map(Autodiff::<B, C>::from_inner);
+            MaybeLogprobs::Some(token, top_tokens, top)
+        }
+    };
+    Drawn { tokens, flagged, logprobs }
 }

@@ -3,7 +3,11 @@
 
 use super::{Request, SamplerConfig};
 use crate::{
-    support::{arguments::MaybeInt, error::Error, from_host::flat},
+    support::{
+        arguments::{MaybeFloat, MaybeInt},
+        error::Error,
+        from_host::flat,
+    },
     tune::Plan,
 };
 #[cfg(feature = "fusion")]
@@ -40,6 +44,32 @@ pub trait SamplingOps: Backend {
         #[extension_type] state: SamplerState<Self>,
         #[extension_type] inputs: SamplerInputs<Self>,
     ) -> (SamplerState<Self>, Drawn<Self>);
+
+    /// [`Sampler::verify`](crate::Sampler::verify). The logits have a row for each position. It returns the
+    /// state, tokens of `[rows, drafts + 1]`, and how many of those each row emitted.
+    #[fusion(meta = |state, inputs, drafts| {
+        let [rows, most] = drafts.tokens.shape.dims();
+        let counts = TensorSpec::new([rows].into(), DType::I32);
+        let tokens = TensorSpec::new([rows, most + 1].into(), DType::I32);
+        (state.clone(), DrawnMetadata { tokens, flagged: counts.clone(), ..drawn_metadata(state, inputs) }, counts)
+    })]
+    fn verify(
+        #[extension_type] state: SamplerState<Self>,
+        #[extension_type] inputs: SamplerInputs<Self>,
+        #[extension_type] drafts: DraftInputs<Self>,
+    ) -> (SamplerState<Self>, Drawn<Self>, IntTensor<Self>);
+
+    /// [`Sampler::look_up`](crate::Sampler::look_up), for i32 slots. It returns the state, the tokens and
+    /// their counts.
+    #[fusion(meta = |state, slots, most| {
+        let tokens = TensorSpec::new([slots.shape[0], *most].into(), DType::I32);
+        (state.clone(), tokens, TensorSpec::new(slots.shape.clone(), DType::I32))
+    })]
+    fn look_up(
+        #[extension_type] state: SamplerState<Self>,
+        slots: IntTensor<Self>,
+        most: usize,
+    ) -> (SamplerState<Self>, IntTensor<Self>, IntTensor<Self>);
 
     /// [`Sampler::probabilities`](crate::Sampler::probabilities), or with `log` their logarithms. It
     /// returns the state, the f32 values and the i32 flags.
@@ -135,6 +165,36 @@ impl<B: Backend> SamplerInputs<B> {
     /// With no map of slots and no grammar mask.
     pub fn new(logits: FloatTensor<B>) -> Self {
         Self { logits, slots: MaybeInt::None, grammar: MaybeInt::None }
+    }
+}
+
+/// [`Drafts`](crate::Drafts), on a backend, in i32 and f32.
+#[derive(ExtensionType, Debug)]
+#[extension_type(fusion: cfg(feature = "fusion"))]
+#[non_exhaustive]
+pub struct DraftInputs<B: Backend> {
+    /// `[rows, drafts]`.
+    pub tokens: IntTensor<B>,
+    /// For each row.
+    #[extension_type]
+    pub counts: MaybeInt<B>,
+    /// `[rows, drafts, vocab]`.
+    #[extension_type]
+    pub probabilities: MaybeFloat<B>,
+    /// At least one, if any.
+    #[extension_type]
+    pub end_tokens: MaybeInt<B>,
+}
+
+impl<B: Backend> DraftInputs<B> {
+    /// With nothing but tokens.
+    pub fn new(tokens: IntTensor<B>) -> Self {
+        Self {
+            tokens,
+            counts: MaybeInt::None,
+            probabilities: MaybeFloat::None,
+            end_tokens: MaybeInt::None,
+        }
     }
 }
 

@@ -117,9 +117,9 @@ impl<const D: usize> From<Tensor<D>> for Batch {
 impl Batch {
     setters!(with_slots: slots[some] = Tensor<1, Int>, with_grammar: grammar[some] = Tensor<2, Int>);
 
-    /// Checks the tensors, and returns them without autodiff and with i32 slots.
+    /// Checks the tensors, and returns them without autodiff and with i32 slots. `slotted` rows have a slot.
     #[track_caller]
-    pub(super) fn checked(self, config: &SamplerConfig, device: &Device) -> Self {
+    pub(super) fn checked(self, slotted: usize, config: &SamplerConfig, device: &Device) -> Self {
         let Self { logits, slots, grammar } = self;
         let [rows, vocab] = SAMPLER.rows("logits", &logits);
         SAMPLER.expect(
@@ -132,16 +132,16 @@ impl Batch {
         SAMPLER.buffer(rows * vocab, logits.dtype(), device);
         if let Some(slots) = &slots {
             SAMPLER.expect(
-                slots.dims() == [rows],
-                format_args!("a slot for each of {rows} rows"),
+                slots.dims() == [slotted],
+                format_args!("a slot for each of {slotted} rows"),
                 slots.dims(),
             );
             SAMPLER.same_device("the slots", slots.device(), device);
         } else {
             SAMPLER.expect(
-                rows <= config.slots,
+                slotted <= config.slots,
                 format_args!("at most {} rows, one a slot", config.slots),
-                rows,
+                slotted,
             );
         }
         if let Some(grammar) = &grammar {
@@ -168,11 +168,14 @@ impl Batch {
 
 impl Sampled {
     pub(super) fn with_autodiff(self) -> Self {
-        let logprobs = self.logprobs.map(|Logprobs { token, top_tokens, top }| Logprobs {
-            token: token.autodiff(),
-            top_tokens: top_tokens.autodiff(),
-            top: top.autodiff(),
-        });
+        let logprobs = self.logprobs.map(Logprobs::with_autodiff);
         Self { tokens: self.tokens.autodiff(), flagged: self.flagged.autodiff(), logprobs }
+    }
+}
+
+impl Logprobs {
+    pub(super) fn with_autodiff(self) -> Self {
+        let Self { token, top_tokens, top } = self;
+        Self { token: token.autodiff(), top_tokens: top_tokens.autodiff(), top: top.autodiff() }
     }
 }

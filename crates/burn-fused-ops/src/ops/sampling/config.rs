@@ -5,7 +5,7 @@ use crate::{
     },
     tune::Plan,
 };
-use fused_ops_kernels::sampling::{Layout, MAX_TOP_N, MAX_VOCAB, Progress, Settings};
+use fused_ops_kernels::sampling::{Cause, Layout, MAX_TOP_N, MAX_VOCAB, Progress, Settings};
 
 /// Each of a request's biases and history tokens takes a unit in one launch.
 const MAX_ENTRIES: usize = 1 << 20;
@@ -114,6 +114,10 @@ impl SamplerConfig {
         let words = |history: usize| self.with_history(history).layout().slot_words();
         let spare = (MAX_STATE_WORDS / self.slots).checked_sub(words(1));
         spare.map_or(0, |spare| 1 + spare / (words(2) - words(1))).min(MAX_ENTRIES)
+    }
+
+    pub(super) fn flag(&self, cause: Cause) -> i32 {
+        if self.gives_causes { cause as i32 } else { 1 }
     }
 
     pub(super) fn require_slot(&self, slot: usize) -> Result<(), Error> {

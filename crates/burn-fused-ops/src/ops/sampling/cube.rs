@@ -1,6 +1,6 @@
 use super::{
-    Drawn, Filter, LogprobSource, MaybeLogprobs, SamplerConfig, SamplerInputs, SamplerState,
-    SamplingOps,
+    DraftInputs, Drawn, Filter, LogprobSource, MaybeLogprobs, SamplerConfig, SamplerInputs,
+    SamplerState, SamplingOps,
     batch::SAMPLER,
     mask::MASK,
     tune::{MaskProblem, SamplerProblem},
@@ -42,28 +42,55 @@ impl SamplingOps for CubeBackend {
         state: SamplerState<Self>,
         inputs: SamplerInputs<Self>,
     ) -> (SamplerState<Self>, Drawn<Self>) {
-        let (SamplerState { words, config, .. }, rows) = (&state, inputs.logits.shape()[0]);
-        let [tokens, flagged] = [(); 2].map(|()| ids(words, [rows]));
-        let draws = DrawBuffers {
-            tokens: tokens.handle.clone(),
-            flags: flagged.handle.clone(),
-            gives_causes: config.gives_causes,
-        };
-        let (buffers, logprobs) = config.logprobs.map_or((None, MaybeLogprobs::None), |source| {
-            let (drawn, shape) = (packed(words, [rows], DType::F32), [rows, config.top_n]);
-            let (top_tokens, top) = (ids(words, shape), packed(words, shape, DType::F32));
-            let buffers = kernels::Logprobs {
-                of_final: source == LogprobSource::Final,
-                drawn: drawn.handle.clone(),
-                top_n: config.top_n,
-                top_tokens: top_tokens.handle.clone(),
-                top: top.handle.clone(),
-            };
-            (Some(buffers), MaybeLogprobs::Some(drawn, top_tokens, top))
+        let rows = inputs.logits.shape()[0];
+        let (drawn, draws, logprobs) = outputs(&state, [rows]);
+        with_step(&advanced(&state.words), &state.config, inputs, |step, _| {
+            step.draw(&draws, logprobs.as_ref())
         });
-        let advanced = if rehearsal::is_open(&words.client) { &copied(words) } else { words };
-        with_step(advanced, config, inputs, |step, _| step.draw(&draws, buffers.as_ref()));
-        (state, Drawn { tokens, flagged, logprobs })
+        (state, drawn)
+    }
+
+    fn verify(
+        state: SamplerState<Self>,
+        inputs: SamplerInputs<Self>,
+        drafts: DraftInputs<Self>,
+    ) -> (SamplerState<Self>, Drawn<Self>, CubeTensor) {
+        let [rows, most] = drafts.tokens.shape().dims();
+        let ((drawn, draws, logprobs), emitted) =
+            (outputs(&state, [rows, most + 1]), ids(&state.words, [rows]));
+        let (counts, probabilities) =
+            (drafts.counts.get().map(per_row), drafts.probabilities.get().map(View::matrix));
+        let end_tokens = drafts.end_tokens.get().map(|ends| (ends.shape()[0], per_row(ends)));
+        let drafts = kernels::Drafts {
+            tokens: &View::matrix(drafts.tokens).arg,
+            counts: counts.as_ref(),
+            probabilities: probabilities.as_ref().map(|values| &values.arg),
+            end_tokens: end_tokens.as_ref().map(|(len, ends)| (ends, *len)),
+        };
+        with_step(&advanced(&state.words), &state.config, inputs, |step, _| {
+            step.verify(&drafts, &draws, &emitted.handle, logprobs.as_ref())
+        });
+        (state, drawn, emitted)
+    }
+
+    fn look_up(
+        state: SamplerState<Self>,
+        slots: CubeTensor,
+        most: usize,
+    ) -> (SamplerState<Self>, CubeTensor, CubeTensor) {
+        let (SamplerState { words, config, .. }, rows) = (&state, slots.shape()[0]);
+        let (tokens, counts) = (ids(words, [rows, most]), ids(words, [rows]));
+        let slots = SlotMap {
+            state: &kernels::State { words: words.handle.clone(), layout: config.layout() },
+            rows: Some(&per_row(slots)),
+        };
+        SAMPLER.accept(kernels::look_up(
+            &words.client,
+            slots,
+            [rows, most],
+            [&tokens.handle, &counts.handle],
+        ));
+        (state, tokens, counts)
     }
 
     fn distribution(
@@ -80,6 +107,33 @@ impl SamplingOps for CubeBackend {
     }
 }
 
+/// The results of a step whose tokens have `shape`, and their buffers.
+fn outputs<const D: usize>(
+    SamplerState { words, config, .. }: &SamplerState<CubeBackend>,
+    shape: [usize; D],
+) -> (Drawn<CubeBackend>, DrawBuffers, Option<kernels::Logprobs>) {
+    let (tokens, flagged, rows) =
+        (ids(words, shape), ids(words, [shape[0]]), shape.iter().product());
+    let draws = DrawBuffers {
+        tokens: tokens.handle.clone(),
+        flags: flagged.handle.clone(),
+        gives_causes: config.gives_causes,
+    };
+    let (buffers, logprobs) = config.logprobs.map_or((None, MaybeLogprobs::None), |source| {
+        let (drawn, shape) = (packed(words, [rows], DType::F32), [rows, config.top_n]);
+        let (top_tokens, top) = (ids(words, shape), packed(words, shape, DType::F32));
+        let buffers = kernels::Logprobs {
+            of_final: source == LogprobSource::Final,
+            drawn: drawn.handle.clone(),
+            top_n: config.top_n,
+            top_tokens: top_tokens.handle.clone(),
+            top: top.handle.clone(),
+        };
+        (Some(buffers), MaybeLogprobs::Some(drawn, top_tokens, top))
+    });
+    (Drawn { tokens, flagged, logprobs }, draws, buffers)
+}
+
 /// An i32 output. A dry run writes none, and Burn's own ops may index by it, so there it is zeros.
 fn ids<const D: usize>(like: &CubeTensor, shape: [usize; D]) -> CubeTensor {
     if dry_run::is_open(&like.client) && !shape.contains(&0) {
@@ -88,7 +142,11 @@ fn ids<const D: usize>(like: &CubeTensor, shape: [usize; D]) -> CubeTensor {
     packed(like, shape, DType::I32)
 }
 
-fn copied(words: &CubeTensor) -> CubeTensor {
+/// The words that a step advances, which in a rehearsal are a copy.
+fn advanced(words: &CubeTensor) -> CubeTensor {
+    if !rehearsal::is_open(&words.client) {
+        return words.clone();
+    }
     let (len, copy) = (words.shape()[0], packed(words, words.shape(), DType::I32));
     overwrite::launch(&words.client, &words.handle, &copy.handle, 0..len);
     copy

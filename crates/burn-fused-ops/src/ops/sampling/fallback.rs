@@ -1,8 +1,8 @@
 //! Host loops. Burn's own ops could rank a row only by sorting it, and have no seeded draw for a row.
 
 use super::{
-    Batch, Drawn, Filter, Kept, Logprobs, MaybeLogprobs, SamplerInputs, SamplerState, SamplingOps,
-    Truncation, host,
+    Batch, DraftInputs, Drafts, Drawn, Filter, Kept, Logprobs, MaybeLogprobs, SamplerInputs,
+    SamplerState, SamplingOps, Truncation, host, host_speculation,
 };
 use crate::{
     support::{
@@ -11,7 +11,10 @@ use crate::{
     },
     tune::Plan,
 };
-use burn::{backend::Flex, tensor::Tensor};
+use burn::{
+    backend::Flex,
+    tensor::{Int, Tensor},
+};
 use fused_ops_kernels::sampling::Progress;
 
 impl SamplingOps for Flex {
@@ -38,21 +41,44 @@ impl SamplingOps for Flex {
     ) -> (SamplerState<Self>, Drawn<Self>) {
         let mut progress = decoded(&state);
         let sampled = host::sample(&state.config, &state.settings, &mut progress, batch(inputs));
-        let layout = state.config.layout();
-        let words = state
-            .settings
-            .iter()
-            .zip(&progress)
-            .flat_map(|(settings, progress)| layout.encode(settings, progress));
-        state.words = FlexTensor::from_data(flat(bytemuck::cast_vec::<u32, i32>(words.collect())));
-        let logprobs =
-            sampled.logprobs.map_or(MaybeLogprobs::None, |Logprobs { token, top_tokens, top }| {
-                let [token, top] = [token.into_data(), top.into_data()].map(FlexTensor::from_data);
-                MaybeLogprobs::Some(token, FlexTensor::from_data(top_tokens.into_data()), top)
-            });
-        let [tokens, flagged] =
-            [sampled.tokens, sampled.flagged].map(|ids| FlexTensor::from_data(ids.into_data()));
-        (state, Drawn { tokens, flagged, logprobs })
+        store(&mut state, &progress);
+        (state, drawn(sampled.tokens, sampled.flagged, sampled.logprobs))
+    }
+
+    fn verify(
+        mut state: SamplerState<Self>,
+        inputs: SamplerInputs<Self>,
+        drafts: DraftInputs<Self>,
+    ) -> (SamplerState<Self>, Drawn<Self>, FlexTensor) {
+        let drafts = Drafts {
+            tokens: Tensor::from_primitive::<Self>(drafts.tokens),
+            counts: drafts.counts.get().map(Tensor::from_primitive::<Self>),
+            probabilities: drafts.probabilities.get().map(Tensor::from_primitive::<Self>),
+            end_tokens: drafts.end_tokens.get().map(Tensor::from_primitive::<Self>),
+        };
+        let mut progress = decoded(&state);
+        let verified = host_speculation::verify(
+            &state.config,
+            &state.settings,
+            &mut progress,
+            batch(inputs),
+            drafts,
+        );
+        store(&mut state, &progress);
+        let counts = FlexTensor::from_data(verified.counts.into_data());
+        (state, drawn(verified.tokens, verified.flagged, verified.logprobs), counts)
+    }
+
+    fn look_up(
+        state: SamplerState<Self>,
+        slots: FlexTensor,
+        most: usize,
+    ) -> (SamplerState<Self>, FlexTensor, FlexTensor) {
+        let slots = Tensor::from_primitive::<Self>(slots);
+        let (tokens, counts) =
+            host_speculation::look_up(&state.config, &decoded(&state), slots, most);
+        let [tokens, counts] = [tokens.into_data(), counts.into_data()].map(FlexTensor::from_data);
+        (state, tokens, counts)
     }
 
     fn distribution(
@@ -73,6 +99,25 @@ fn decoded(state: &SamplerState<Flex>) -> Vec<Progress> {
         .chunks(layout.slot_words())
         .map(|slot| layout.decode(bytemuck::cast_slice(slot)))
         .collect()
+}
+
+fn store(state: &mut SamplerState<Flex>, progress: &[Progress]) {
+    let (layout, slots) = (state.config.layout(), state.settings.iter().zip(progress));
+    let words = slots.flat_map(|(settings, progress)| layout.encode(settings, progress));
+    state.words = FlexTensor::from_data(flat(bytemuck::cast_vec::<u32, i32>(words.collect())));
+}
+
+fn drawn<const D: usize>(
+    tokens: Tensor<D, Int>,
+    flagged: Tensor<1, Int>,
+    logprobs: Option<Logprobs>,
+) -> Drawn<Flex> {
+    let logprobs = logprobs.map_or(MaybeLogprobs::None, |Logprobs { token, top_tokens, top }| {
+        let [token, top] = [token.into_data(), top.into_data()].map(FlexTensor::from_data);
+        MaybeLogprobs::Some(token, FlexTensor::from_data(top_tokens.into_data()), top)
+    });
+    let [tokens, flagged] = [tokens.into_data(), flagged.into_data()].map(FlexTensor::from_data);
+    Drawn { tokens, flagged, logprobs }
 }
 
 fn batch(SamplerInputs { logits, slots, grammar }: SamplerInputs<Flex>) -> Batch {

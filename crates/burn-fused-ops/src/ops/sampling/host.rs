@@ -10,19 +10,29 @@ use fused_ops_kernels::sampling::{Cause, Progress, Settings, random_bits};
 use std::collections::{HashMap, HashSet};
 
 /// A batch read back.
-struct HostBatch {
-    device: Device,
-    vocab: usize,
+pub(super) struct HostBatch {
+    pub device: Device,
+    pub vocab: usize,
     logits: Vec<f32>,
+    /// For each row of logits.
     slots: Vec<i32>,
     grammar: Option<Vec<u32>>,
 }
 
 /// A row that has a slot and a token to give.
-struct LiveRow {
-    slot: usize,
-    adjusted: Vec<f32>,
-    kept: Kept,
+pub(super) struct LiveRow {
+    pub slot: usize,
+    pub adjusted: Vec<f32>,
+    pub kept: Kept,
+}
+
+/// A step's [`Logprobs`], while it fills them in.
+pub(super) struct HostLogprobs {
+    source: Option<LogprobSource>,
+    top_n: usize,
+    token: Vec<f32>,
+    top_tokens: Vec<i32>,
+    top: Vec<f32>,
 }
 
 pub(super) fn sample(
@@ -31,50 +41,61 @@ pub(super) fn sample(
     progress: &mut [Progress],
     batch: Batch,
 ) -> Sampled {
-    let batch = HostBatch::read(batch);
-    let (rows, top_n) = (batch.slots.len(), config.top_n);
+    let batch = HostBatch::read(batch, 1);
+    let rows = batch.slots.len();
     let (mut tokens, mut flagged) = (vec![0; rows], vec![0; rows]);
-    let mut token_logprobs = vec![f32::NAN; rows];
-    let (mut top_tokens, mut top) = (vec![-1; rows * top_n], vec![f32::NEG_INFINITY; rows * top_n]);
-
+    let mut logprobs = HostLogprobs::new(config, rows);
     for row in 0..rows {
-        let LiveRow { slot, adjusted, kept } = match batch.live_row(row, settings, progress) {
-            Ok(live) => live,
-            Err(cause) => {
-                let flag = if config.gives_causes { cause as i32 } else { 1 };
-                flagged[row] = batch.flag(row, flag);
-                continue;
+        match batch.live_row(row, settings, progress) {
+            Ok(live) => {
+                let (settings, progress) = (&settings[live.slot], &mut progress[live.slot]);
+                let token =
+                    live.kept.draw(&live.adjusted, random_bits(settings.seed, progress.step));
+                advance(progress, token, settings, config.history);
+                tokens[row] = token as i32;
+                logprobs.record(&batch, row, &live, token);
             }
-        };
-        let token = kept.draw(&adjusted, random_bits(settings[slot].seed, progress[slot].step));
-        advance(&mut progress[slot], token, &settings[slot], config.history);
-        tokens[row] = token as i32;
+            Err(cause) => flagged[row] = batch.flag(row, config.flag(cause)),
+        }
+    }
+    let device = &batch.device;
+    Sampled {
+        tokens: ints(tokens, [rows], device),
+        flagged: ints(flagged, [rows], device),
+        logprobs: logprobs.upload(device),
+    }
+}
 
-        let (logits, kept) = match config.logprobs {
-            None => continue,
-            Some(LogprobSource::Final) => (&adjusted[..], Some(kept)),
+impl HostLogprobs {
+    pub fn new(config: &SamplerConfig, rows: usize) -> Self {
+        let (source, top_n) = (config.logprobs, config.top_n);
+        let (top_tokens, top) = (vec![-1; rows * top_n], vec![f32::NEG_INFINITY; rows * top_n]);
+        Self { source, top_n, token: vec![f32::NAN; rows], top_tokens, top }
+    }
+
+    pub fn record(&mut self, batch: &HostBatch, row: usize, live: &LiveRow, token: u32) {
+        let (logits, kept) = match self.source {
+            None => return,
+            Some(LogprobSource::Final) => (&live.adjusted[..], Some(live.kept)),
             Some(LogprobSource::Unmodified) => {
                 (batch.row(row), Kept::find(batch.row(row), Truncation::NONE))
             }
         };
-        let Some(kept) = kept else { continue };
+        let Some(kept) = kept else { return };
         let logprob = |token: u32| kept.logprob(token, logits[token as usize]);
-        token_logprobs[row] = logprob(token);
-        for (at, token) in (row * top_n..).zip(kept.best(logits, top_n)) {
-            (top_tokens[at], top[at]) = (token as i32, logprob(token));
+        self.token[row] = logprob(token);
+        for (at, token) in (row * self.top_n..).zip(kept.best(logits, self.top_n)) {
+            (self.top_tokens[at], self.top[at]) = (token as i32, logprob(token));
         }
     }
 
-    let device = &batch.device;
-    let logprobs = config.logprobs.map(|_| Logprobs {
-        token: floats(token_logprobs, [rows], device),
-        top_tokens: ints(top_tokens, [rows, top_n], device),
-        top: floats(top, [rows, top_n], device),
-    });
-    Sampled {
-        tokens: ints(tokens, [rows], device),
-        flagged: ints(flagged, [rows], device),
-        logprobs,
+    pub fn upload(self, device: &Device) -> Option<Logprobs> {
+        let shape @ [rows, _] = [self.token.len(), self.top_n];
+        self.source.map(|_| Logprobs {
+            token: floats(self.token, [rows], device),
+            top_tokens: ints(self.top_tokens, shape, device),
+            top: floats(self.top, shape, device),
+        })
     }
 }
 
@@ -84,7 +105,7 @@ pub(super) fn distribution(
     batch: Batch,
     log: bool,
 ) -> Distribution {
-    let batch = HostBatch::read(batch);
+    let batch = HostBatch::read(batch, 1);
     let rows = batch.slots.len();
     let mut flagged: Vec<i32> = (0..rows).map(|row| batch.flag(row, 1)).collect();
     let mut values = vec![f32::NAN; batch.logits.len()];
@@ -102,23 +123,28 @@ pub(super) fn distribution(
 }
 
 impl HostBatch {
-    fn read(Batch { logits, slots, grammar }: Batch) -> Self {
+    /// Each of its slots serves `positions` rows.
+    pub fn read(Batch { logits, slots, grammar }: Batch, positions: usize) -> Self {
         let [rows, vocab] = logits.dims();
+        let slots: Vec<i32> = slots.map_or_else(
+            || (0..(rows / positions) as i32).collect(),
+            |slots| SAMPLER.accept(slots.try_into_vec_as()),
+        );
         Self {
             device: logits.device(),
             vocab,
             logits: SAMPLER.accept(logits.try_into_vec_as()),
-            slots: slots.map_or_else(
-                || (0..rows as i32).collect(),
-                |slots| SAMPLER.accept(slots.try_into_vec_as()),
-            ),
+            slots: slots
+                .into_iter()
+                .flat_map(|slot| std::iter::repeat_n(slot, positions))
+                .collect(),
             grammar: grammar
                 .map(|words| bytemuck::pod_collect_to_vec(words.into_data().as_bytes())),
         }
     }
 
     /// A padding row is never flagged.
-    fn flag(&self, row: usize, flag: i32) -> i32 {
+    pub fn flag(&self, row: usize, flag: i32) -> i32 {
         if self.slots[row] == -1 { 0 } else { flag }
     }
 
@@ -126,7 +152,7 @@ impl HostBatch {
         &self.logits[row * self.vocab..][..self.vocab]
     }
 
-    fn live_row(
+    pub fn live_row(
         &self,
         row: usize,
         settings: &[Settings],

@@ -91,7 +91,7 @@ impl Kept {
 
     /// The token at a uniform point of the kept mass, in order of id.
     pub fn draw(&self, row: &[f32], random: u64) -> u32 {
-        let point = (random >> 11) as f64 / (1u64 << 53) as f64 * self.mass;
+        let point = uniform(random) * self.mass;
         let (mut before, mut drawn) = (0.0, 0);
         for (token, &logit) in (0..).zip(row).filter(|&(token, &logit)| self.holds(token, logit)) {
             if before > point {
@@ -125,6 +125,11 @@ impl Kept {
     fn weight(&self, logit: f32) -> f64 {
         (self.exponent(logit) as f32).exp().into()
     }
+}
+
+/// From 0, and below 1.
+pub fn uniform(random: u64) -> f64 {
+    (random >> 11) as f64 / (1u64 << 53) as f64
 }
 
 fn ranks(row: &[f32]) -> impl Iterator<Item = Rank> {

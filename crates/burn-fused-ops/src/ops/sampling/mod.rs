@@ -7,9 +7,11 @@ mod batch;
 mod config;
 #[cfg(feature = "kernels")]
 mod cube;
+mod drafts;
 #[cfg(feature = "flex")]
 mod fallback;
 mod host;
+mod host_speculation;
 mod kept;
 mod logits;
 mod mask;
@@ -18,11 +20,15 @@ mod request;
 mod sampler;
 #[cfg(feature = "kernels")]
 mod slots;
+mod speculation;
 mod tune;
 
-pub use backend::{Drawn, Filter, MaybeLogprobs, SamplerInputs, SamplerState, SamplingOps};
+pub use backend::{
+    DraftInputs, Drawn, Filter, MaybeLogprobs, SamplerInputs, SamplerState, SamplingOps,
+};
 pub use batch::{Batch, Distribution, Logprobs, Sampled};
 pub use config::{LogprobSource, SamplerConfig};
+pub use drafts::{Drafts, Verified};
 pub use host::advance;
 pub use kept::{Kept, Truncation};
 pub use logits::logits_harness;

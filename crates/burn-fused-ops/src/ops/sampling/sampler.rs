@@ -39,15 +39,15 @@ use std::sync::Arc;
 /// ```
 #[derive(Debug)]
 pub struct Sampler {
-    config: SamplerConfig,
-    device: Device,
+    pub(super) config: SamplerConfig,
+    pub(super) device: Device,
     /// Shared with the ops that Fusion has yet to run.
-    settings: Arc<Vec<Settings>>,
-    slots: Slots,
+    pub(super) settings: Arc<Vec<Settings>>,
+    pub(super) slots: Slots,
 }
 
 #[derive(Debug)]
-enum Slots {
+pub(super) enum Slots {
     Host(Vec<Progress>),
     #[cfg(feature = "kernels")]
     Device(Box<super::slots::DeviceSlots>),
@@ -131,19 +131,15 @@ impl Sampler {
     #[track_caller]
     #[cfg_attr(not(feature = "kernels"), allow(unused_variables))]
     pub(crate) fn sample_by(&mut self, batch: Batch, plan: Plan) -> Sampled {
-        let autodiff = batch.logits.is_autodiff();
-        let batch = batch.checked(&self.config, &self.device);
+        let (autodiff, [rows, _]) = (batch.logits.is_autodiff(), batch.logits.dims());
+        let batch = batch.checked(rows, &self.config, &self.device);
         let sampled = match &mut self.slots {
-            Slots::Host(progress)
-                if client(&self.device).as_ref().is_some_and(rehearsal::is_open) =>
-            {
+            Slots::Host(progress) if is_rehearsal(&self.device) => {
                 host::sample(&self.config, &self.settings, &mut progress.clone(), batch)
             }
             Slots::Host(progress) => host::sample(&self.config, &self.settings, progress, batch),
             #[cfg(feature = "kernels")]
-            Slots::Device(_) if batch.logits.dims()[0] == 0 => {
-                host::sample(&self.config, &[], &mut [], batch)
-            }
+            Slots::Device(_) if rows == 0 => host::sample(&self.config, &[], &mut [], batch),
             #[cfg(feature = "kernels")]
             Slots::Device(slots) => slots.sample(batch, &self.settings, plan),
         };
@@ -183,14 +179,12 @@ impl Sampler {
 
     #[track_caller]
     fn distribution(&mut self, batch: Batch, log: bool) -> Distribution {
-        let autodiff = batch.logits.is_autodiff();
-        let batch = batch.checked(&self.config, &self.device);
+        let (autodiff, [rows, _]) = (batch.logits.is_autodiff(), batch.logits.dims());
+        let batch = batch.checked(rows, &self.config, &self.device);
         let Distribution { values, flagged } = match &mut self.slots {
             Slots::Host(progress) => host::distribution(&self.settings, progress, batch, log),
             #[cfg(feature = "kernels")]
-            Slots::Device(_) if batch.logits.dims()[0] == 0 => {
-                host::distribution(&[], &[], batch, log)
-            }
+            Slots::Device(_) if rows == 0 => host::distribution(&[], &[], batch, log),
             #[cfg(feature = "kernels")]
             Slots::Device(slots) => slots.distribution(batch, &self.settings, log),
         };
@@ -223,4 +217,9 @@ impl Sampler {
             Slots::Device(slots) => Some(&mut slots.state),
         }
     }
+}
+
+/// No slot may then advance.
+pub(super) fn is_rehearsal(device: &Device) -> bool {
+    client(device).as_ref().is_some_and(rehearsal::is_open)
 }

@@ -1,14 +1,14 @@
 //! The sampler's slots on a device that runs kernels.
 
 use super::{
-    Batch, Distribution, Logprobs, MaybeLogprobs, Sampled, SamplerConfig, SamplerInputs,
-    SamplerState, SamplingOps,
+    Batch, Distribution, DraftInputs, Drafts, Logprobs, MaybeLogprobs, Sampled, SamplerConfig,
+    SamplerInputs, SamplerState, SamplingOps, Verified,
     batch::SAMPLER,
     tune::{SamplerProblem, require_selection},
 };
 use crate::{
     support::{
-        arguments::MaybeInt,
+        arguments::{MaybeFloat, MaybeInt},
         error::{Error, require_buffer},
         state::State,
     },
@@ -16,7 +16,7 @@ use crate::{
 };
 use burn::{
     backend::Dispatch,
-    tensor::{DType, Device, Tensor},
+    tensor::{DType, Device, Int, Tensor},
 };
 use fused_ops_kernels::sampling::{Progress, Settings};
 use std::sync::Arc;
@@ -61,19 +61,50 @@ impl DeviceSlots {
         let (state, inputs) = self.arguments(batch, settings, plan);
         let (state, drawn) = Dispatch::sample(state, inputs);
         self.state.restore(Tensor::from_dispatch(state.words));
-        let logprobs = match drawn.logprobs {
-            MaybeLogprobs::None => None,
-            MaybeLogprobs::Some(token, top_tokens, top) => Some(Logprobs {
-                token: Tensor::from_dispatch(token),
-                top_tokens: Tensor::from_dispatch(top_tokens),
-                top: Tensor::from_dispatch(top),
-            }),
-        };
         Sampled {
             tokens: Tensor::from_dispatch(drawn.tokens),
             flagged: Tensor::from_dispatch(drawn.flagged),
-            logprobs,
+            logprobs: tensors(drawn.logprobs),
         }
+    }
+
+    #[track_caller]
+    pub fn verify(
+        &mut self,
+        batch: Batch,
+        drafts: Drafts,
+        settings: &Arc<Vec<Settings>>,
+    ) -> Verified {
+        let forked_words = batch.logits.dims()[0] * self.config.layout().slot_words();
+        SAMPLER.buffer(forked_words, DType::I32, self.state.device());
+        let drafts = DraftInputs {
+            tokens: drafts.tokens.into_dispatch(),
+            counts: MaybeInt::of(drafts.counts),
+            probabilities: MaybeFloat::of(drafts.probabilities),
+            end_tokens: MaybeInt::of(drafts.end_tokens),
+        };
+        let (state, inputs) = self.arguments(batch, settings, self.config.plan);
+        let (state, drawn, counts) = Dispatch::verify(state, inputs, drafts);
+        self.state.restore(Tensor::from_dispatch(state.words));
+        Verified {
+            tokens: Tensor::from_dispatch(drawn.tokens),
+            counts: Tensor::from_dispatch(counts),
+            flagged: Tensor::from_dispatch(drawn.flagged),
+            logprobs: tensors(drawn.logprobs),
+        }
+    }
+
+    pub fn look_up(
+        &mut self,
+        slots: Tensor<1, Int>,
+        most: usize,
+        settings: &Arc<Vec<Settings>>,
+    ) -> (Tensor<2, Int>, Tensor<1, Int>) {
+        let words = self.state.lend().into_dispatch();
+        let state = SamplerState { words, config: self.config, settings: settings.clone() };
+        let (state, tokens, counts) = Dispatch::look_up(state, slots.into_dispatch(), most);
+        self.state.restore(Tensor::from_dispatch(state.words));
+        (Tensor::from_dispatch(tokens), Tensor::from_dispatch(counts))
     }
 
     #[track_caller]
@@ -108,4 +139,13 @@ impl DeviceSlots {
         let inputs = SamplerInputs { logits: logits.into_dispatch(), slots, grammar };
         (SamplerState { words: self.state.lend().into_dispatch(), config, settings }, inputs)
     }
+}
+
+fn tensors(logprobs: MaybeLogprobs<Dispatch>) -> Option<Logprobs> {
+    let MaybeLogprobs::Some(token, top_tokens, top) = logprobs else { return None };
+    Some(Logprobs {
+        token: Tensor::from_dispatch(token),
+        top_tokens: Tensor::from_dispatch(top_tokens),
+        top: Tensor::from_dispatch(top),
+    })
 }

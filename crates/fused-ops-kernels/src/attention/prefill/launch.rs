@@ -73,7 +73,7 @@ impl Attention<'_> {
                 launch!(prefill_tiles, row_grid(count, kv_heads), count, QUAD, settings);
             }
             Kernel::PerToken(plan) => return self.launch(client, plan),
-            _ => return self.launch(client, AttentionPlan::best(&hardware, (), None)?),
+            _ => return self.launch(client, AttentionPlan::best(&hardware, (), None)?.unsplit()),
         }
         Ok(())
     }

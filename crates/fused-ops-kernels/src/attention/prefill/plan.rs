@@ -77,6 +77,13 @@ impl KernelPlan for PrefillPlan {
         }
     }
 
+    fn batch_invariant(self) -> Self {
+        match self.0 {
+            Kernel::PerToken(plan) => Self(Kernel::PerToken(plan.unsplit())),
+            _ => self,
+        }
+    }
+
     /// Which is fastest depends on lengths that a tuner cannot know.
     fn promising(hardware: &Hardware, shape: PrefillShape, _: &[Self]) -> Vec<Self> {
         vec![Self::legal(hardware, shape)[0]]

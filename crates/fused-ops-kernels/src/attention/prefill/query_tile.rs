@@ -32,8 +32,11 @@ pub struct QueryTile {
     /// 0 in a tile past the last.
     pub rows: usize,
     pub kv_head: usize,
-    /// The keys that any row sees.
+    /// Where its blocks start. They lie at multiples of their size, so a row's sums have the same order in
+    /// any tile.
     pub start: usize,
+    /// The keys that any row sees.
+    first_key: usize,
     pub end: usize,
     /// Those that every row does.
     pub common_start: usize,
@@ -45,16 +48,17 @@ pub struct QueryTile {
 #[cube]
 impl QueryTile {
     /// A sequence's last tiles see the most keys, so they come first. `search` must not have passed
-    /// tile `number`. The whole plane, of `lanes`, must call.
+    /// tile `number`. `shape` is its rows, and the keys of a block. The whole plane, of `lanes`, must call.
     pub fn find(
         paging: &Paging,
         grouping: &Grouping,
         search: &mut Search,
         number: usize,
         kv_head: usize,
-        #[comptime] height: usize,
+        #[comptime] shape: [usize; 2],
         #[comptime] lanes: u32,
     ) -> QueryTile {
+        let (height, keys) = (comptime![shape[0]], comptime![shape[1]]);
         let (group, mut piece) = (comptime![grouping.group], Piece::missing());
         while piece.count == 0 && search.first < paging.segments() && number < grouping.tiles {
             let own = paging.segment(search.own_item(lanes)).queries * group;
@@ -71,7 +75,8 @@ impl QueryTile {
             first_row,
             rows,
             kv_head,
-            start: first.start,
+            start: first.start / keys * keys,
+            first_key: first.start,
             end: last.end,
             common_start: last.start,
             common_end: first.end,
@@ -100,10 +105,10 @@ impl QueryTile {
         )
     }
 
-    /// The page of `key`. Past the tile's keys it is out of range.
+    /// The page of `key`. Outside the tile's keys it is out of range.
     pub fn page(&self, paging: &Paging, key: usize) -> u32 {
         let mut page = u32::MAX.runtime();
-        if key < self.end {
+        if key >= self.first_key && key < self.end {
             page = paging.page(self.segment.sequence, key);
         }
         page

@@ -201,8 +201,15 @@ pub fn prefill_tiles<F: Float, N: Size, W: Size>(
     await_earlier_kernels();
     let (mut search, kv_head) = (Search::start(), CUBE_POS_X as usize);
     let plane_lanes = comptime![plan.mma.lanes() as u32];
-    let tile =
-        QueryTile::find(paging, grouping, &mut search, grid_row(), kv_head, ROWS, plane_lanes);
+    let tile = QueryTile::find(
+        paging,
+        grouping,
+        &mut search,
+        grid_row(),
+        kv_head,
+        comptime![[ROWS, plan.keys()]],
+        plane_lanes,
+    );
     if tile.rows == 0 {
         terminate!();
     }

@@ -79,10 +79,20 @@ impl<'a> Step<'a> {
         // The pool then hands the same scratch to the second pipeline.
         drop(pipeline);
         if let Some(logprobs) = logprobs {
-            let unmodified = self.pipeline(Task { needs_pivot: true, ..Task::default() })?;
-            unmodified.run(None);
-            logprobs.launch(&unmodified, Some(&draws.tokens));
+            self.write_unmodified(logprobs, &draws.tokens)?;
         }
+        Ok(())
+    }
+
+    /// The logprobs of `tokens` in the softmax of the logits.
+    pub(crate) fn write_unmodified(
+        &self,
+        logprobs: &Logprobs,
+        tokens: &Handle,
+    ) -> Result<(), Refusal> {
+        let unmodified = self.pipeline(Task { needs_pivot: true, ..Task::default() })?;
+        unmodified.run(None);
+        logprobs.launch(&unmodified, Some(tokens));
         Ok(())
     }
 
@@ -138,7 +148,7 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    fn task(&self) -> Task<'a> {
+    pub(crate) fn task(&self) -> Task<'a> {
         Task {
             slots: Some(self.slots),
             grammar: self.grammar,
@@ -147,13 +157,13 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn pipeline(&self, task: Task<'a>) -> Result<Pipeline<'a>, Refusal> {
+    pub(crate) fn pipeline(&self, task: Task<'a>) -> Result<Pipeline<'a>, Refusal> {
         Pipeline::new(self.client, self.plan, self.logits, task)
     }
 }
 
 impl Logprobs {
-    fn launch(&self, pipeline: &Pipeline, drawn: Option<&Handle>) {
+    pub(crate) fn launch(&self, pipeline: &Pipeline, drawn: Option<&Handle>) {
         assert!(self.top_n <= MAX_TOP_N, "too many top tokens");
         let rows = pipeline.logits.rows();
         let top = (self.top_n > 0).then(|| {

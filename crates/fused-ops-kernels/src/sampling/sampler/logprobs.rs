@@ -72,7 +72,7 @@ pub fn write_logprobs<F: Float, N: Size>(
 
 /// The key of `token` if this unit finds it, among the logits or the adjusted tokens.
 #[cube]
-fn own_key<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, token: u32) -> u32 {
+pub fn own_key<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, token: u32) -> u32 {
     let run = batch.runs(row, token - token % RUN as u32, 1usize);
     let mut key = EXCLUDED.runtime();
     #[unroll]

@@ -15,6 +15,7 @@ pub enum Cause {
     NoTokenLeft,
     HistoryOverflowed,
     SlotOutOfRange,
+    BadDraft,
 }
 
 /// Where a step's results go: a packed 32-bit word for each row.
@@ -30,16 +31,22 @@ pub struct DrawBuffers {
 
 impl DrawBuffers {
     pub(crate) fn arg(&self, rows: usize) -> DrawsLaunch {
-        let [tokens, flags] = [&self.tokens, &self.flags].map(|words| word_per_row(words, rows));
+        self.arg_for([rows; 2])
+    }
+
+    /// With room for so many tokens and flags.
+    pub(crate) fn arg_for(&self, [tokens, flags]: [usize; 2]) -> DrawsLaunch {
+        let (tokens, flags) =
+            (word_per_row(&self.tokens, tokens), word_per_row(&self.flags, flags));
         DrawsLaunch::new(tokens, flags, if self.gives_causes { u32::MAX } else { 1 })
     }
 }
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Draws {
-    tokens: Box<[u32]>,
-    flags: Box<[u32]>,
-    largest_flag: u32,
+    pub tokens: Box<[u32]>,
+    pub flags: Box<[u32]>,
+    pub largest_flag: u32,
 }
 
 #[cube]
@@ -48,7 +55,7 @@ pub fn flag(row: &Row, result: &RowResult) -> u32 {
 }
 
 #[cube]
-fn cause(row: &Row, result: &RowResult) -> u32 {
+pub fn cause(row: &Row, result: &RowResult) -> u32 {
     let (nan, empty) = (comptime![Cause::Nan as u32], comptime![Cause::NoTokenLeft as u32]);
     let mut cause = select(result.maximum == NAN_KEY, nan, empty);
     cause = select(row.slot.has_overflowed(), comptime![Cause::HistoryOverflowed as u32], cause);

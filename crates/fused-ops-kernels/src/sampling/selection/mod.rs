@@ -20,6 +20,7 @@ pub(crate) mod rank;
 pub(crate) mod scratch;
 pub(crate) mod search;
 pub(crate) mod tally;
+pub(crate) mod threshold;
 pub(crate) mod window;
 
 mod adjust;
@@ -30,7 +31,6 @@ mod plan;
 mod radix_select;
 mod scan;
 mod settings;
-mod threshold;
 
 pub use finish::{Cause, DrawBuffers};
 pub use plan::SelectionPlan;

@@ -8,5 +8,5 @@ pub(super) mod view;
 mod state;
 
 pub use layout::{Layout, Progress, Settings};
-pub use random::random_bits;
+pub use random::{random_bits, verification_bits};
 pub use state::{SlotMap, State};

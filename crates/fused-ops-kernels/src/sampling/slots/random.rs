@@ -7,9 +7,23 @@ const INCREMENT: u64 = 0x9E37_79B9_7F4A_7C15;
 const FIRST_MULTIPLIER: u64 = 0xBF58_476D_1CE4_E5B9;
 const SECOND_MULTIPLIER: u64 = 0x94D0_49BB_1331_11EB;
 
+/// The places of the [`verification_bits`] in their stream.
+pub const ACCEPTANCE: u32 = 0;
+pub const REPLACEMENT: u32 = 1;
+
 /// The random bits that draw the token of a seed's step.
 pub fn random_bits(seed: u64, step: u32) -> u64 {
-    scramble(stream_of(seed).wrapping_add(INCREMENT.wrapping_mul(u64::from(step) + 1)))
+    output(stream_of(seed), step)
+}
+
+/// The bits that accept a step's draft, and those that replace it. The step's own bits start their
+/// stream, so they are unrelated to those, which a drafter with the same seed has used.
+pub fn verification_bits(seed: u64, step: u32) -> [u64; 2] {
+    [ACCEPTANCE, REPLACEMENT].map(|number| output(random_bits(seed, step), number))
+}
+
+fn output(stream: u64, number: u32) -> u64 {
+    scramble(stream.wrapping_add(INCREMENT.wrapping_mul(u64::from(number) + 1)))
 }
 
 pub fn stream_of(seed: u64) -> u64 {

@@ -79,6 +79,27 @@ impl Slot {
 
 #[cube]
 impl Slots {
+    pub fn of_row(&self, row: usize) -> Slot {
+        let mut id = row as u32;
+        #[comptime]
+        if let ComptimeOption::Some(map) = &self.map {
+            id = u32::reinterpret(map.at(row));
+        }
+        let (start, mut slot) =
+            (select(id < self.count, id, 0) as usize * self.slot_words, Slot::none());
+        slot.start = start;
+        slot.status = select(id < self.count, LIVE, select(id == u32::MAX, PADDING, OUT_OF_RANGE));
+        slot.step = self.words[start + STEP];
+        if comptime![self.has_entries] {
+            slot.biases = self.words[start + BIASES];
+            slot.penalties = self.words[start + PENALTIES];
+            slot.history_len = self.words[start + HISTORY_LEN];
+            slot.oldest = self.words[start + OLDEST];
+            slot.prompt = self.words[start + PROMPT];
+        }
+        slot
+    }
+
     /// The bitmap's word for `token`, which is in the vocabulary.
     pub fn adjusted_word(&self, slot: &Slot, token: u32) -> u32 {
         if comptime![self.has_entries] {

@@ -242,8 +242,9 @@ impl Rows {
         }
         let (upper, lower) = (self.softmaxes.index(0usize), self.softmaxes.index(1usize));
         if plane_any(upper.is_far_from_zero(scoring) || lower.is_far_from_zero(scoring)) {
-            origins[0] = upper.maximum;
-            origins[1] = lower.maximum;
+            // Each row decides for itself, so that its neighbours do not change its bits.
+            origins[0] = select(upper.is_far_from_zero(scoring), upper.maximum, 0.0);
+            origins[1] = select(lower.is_far_from_zero(scoring), lower.maximum, 0.0);
             #[unroll]
             for index in 0..ROWS / 2 {
                 scores.values[index] -= origins[index / 2 % 2];

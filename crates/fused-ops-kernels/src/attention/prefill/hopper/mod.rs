@@ -91,5 +91,13 @@ fn tile_in(round: usize, search: &mut Search, paging: &Paging, grouping: &Groupi
     let (cube, cubes, heads) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize, grouping.kv_heads);
     let item =
         select(round.is_multiple_of(2), round * cubes + cube, (round + 1) * cubes - 1 - cube);
-    QueryTile::find(paging, grouping, search, item / heads, item % heads, ROWS, 32u32)
+    QueryTile::find(
+        paging,
+        grouping,
+        search,
+        item / heads,
+        item % heads,
+        comptime![[ROWS; 2]],
+        32u32,
+    )
 }

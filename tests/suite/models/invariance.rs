@@ -1,0 +1,115 @@
+//! One request alone, and among others that come and go, must have the same logits bit for bit.
+
+use super::*;
+use burn_fused_ops::{
+    Decoder, DecoderConfig, LogprobSource, Prompt, Request, SamplerConfig, WarmUpOptions,
+};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+const VOCAB: usize = 67;
+const PROMPT: usize = 150;
+
+pub fn register(suite: &mut Suite) {
+    type Make = fn(&Device) -> Model;
+    let cases: [(&str, Make); 5] = [
+        ("dense", |device| random(json!({"model_type": "llama"}), false, device)),
+        ("windowed_fp8", |device| {
+            random(json!({"model_type": "mistral", "sliding_window": 50}), true, device)
+        }),
+        ("experts", |device| stored("qwen3-moe", false, device)),
+        ("latent", |device| stored("deepseek-v3", false, device)),
+        ("latent_fp8", |device| stored("deepseek-v3", true, device)),
+    ];
+    for (name, model) in cases {
+        let test = move |device: &Device| {
+            a_request_has_the_same_logits_in_any_batch(&model(device), device)
+        };
+        suite.add(
+            format!("models::invariance::a_request_has_the_same_logits_in_any_batch::{name}"),
+            Needs::Nothing,
+            test,
+        );
+    }
+}
+
+/// Tensor cores take only 16 bits. Elsewhere f32 shows every change of order.
+fn options(fp8: bool, device: &Device) -> LoadOptions {
+    let has_tensor_cores = hardware(device).is_some_and(|own| own.tensor_cores.mma.is_some());
+    in_f32().with_dtype(if has_tensor_cores { DType::F16 } else { DType::F32 }).with_fp8(fp8)
+}
+
+fn random(mut config: Value, fp8: bool, device: &Device) -> Model {
+    let sizes = json!({"vocab_size": VOCAB, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2,
+        "num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 512});
+    config.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
+    device.seed(1);
+    Model::init(ModelConfig::parse(&config).unwrap(), &options(fp8, device), device).unwrap()
+}
+
+fn stored(name: &str, fp8: bool, device: &Device) -> Model {
+    let longer = edited(name, |config| config["max_position_embeddings"] = json!(512));
+    load(longer.path(), options(fp8, device), device).unwrap()
+}
+
+/// The bits of every token's logprob, at each of the request's steps.
+fn logprobs(
+    model: &Model,
+    config: DecoderConfig,
+    steps: usize,
+    device: &Device,
+) -> Vec<Vec<(i32, u32)>> {
+    let (rows, vocab, rng) =
+        (config.sampler.slots, model.config.vocab, &mut StdRng::seed_from_u64(0));
+    let caches = model.caches([rows * 8 + 32; 2]).unwrap();
+    let untuned = WarmUpOptions::default().with_tuning(Tuning::CacheOnly);
+    let mut decoder =
+        Decoder::with_warm_up(model.clone(), caches, config, &untuned, device, |_| {}).unwrap();
+    let mut tokens =
+        |len: usize| Vec::from_iter((0..len).map(|_| rng.random_range(0..vocab as u32)));
+    let (own, row, mut found) = (tokens(PROMPT), rows * 2 / 3, Vec::new());
+    let request = |seed: usize| Request::default().with_seed(seed as u64);
+
+    for step in 0.. {
+        // The others fill the batch and then leave it, over and over. Some share the request's prefix.
+        let wanted = rows.min(1 << [6, 5, 3, 2, 0, 0, 1, 4][step * 16 / steps.max(16) % 8]) - 1;
+        for (number, other) in (0..rows).filter(|&other| other != row).enumerate() {
+            if number >= wanted || decoder.position(other) > Some(70) {
+                decoder.stop(other).unwrap();
+            } else if decoder.position(other).is_none() {
+                let prompt =
+                    if number % 16 == 0 { own[..40].to_vec() } else { tokens(1 + number % 4) };
+                decoder.submit(other, &Prompt::new(prompt).with_request(request(number))).unwrap();
+            }
+        }
+        if step == 1 {
+            decoder.submit(row, &Prompt::new(own.clone()).with_request(request(99))).unwrap();
+        }
+        if !decoder.step().unwrap()[row].tokens().is_empty() {
+            let all = decoder.logprobs().unwrap();
+            let (ids, values) =
+                (read_ints(all.top_tokens.narrow(0, row, 1)), read(all.top.narrow(0, row, 1)));
+            found.push(ids.into_iter().zip(bits(&values)).collect());
+        }
+        if found.len() == steps {
+            break;
+        }
+        assert!(step < steps + 100, "the request has stalled");
+    }
+    found
+}
+
+fn a_request_has_the_same_logits_in_any_batch(model: &Model, device: &Device) {
+    // Kernels take long without a GPU.
+    let (rows, steps) =
+        if hardware(device).is_some() && !is_gpu(device) { (9, 12) } else { (64, 200) };
+    let vocab = model.config.vocab;
+    let [alone, crowded] = [(1, 24, 2048), (rows, 32, 37)].map(|(rows, pages, chunk)| {
+        let sampler = SamplerConfig::new(vocab, rows)
+            .with_logprobs(LogprobSource::Unmodified)
+            .with_top_n(vocab);
+        let config = DecoderConfig::new(sampler, [pages, PAGE_SIZE]).with_prefill_tokens(chunk);
+        logprobs(model, config.with_batch_invariant(true), steps, device)
+    });
+    assert_eq!(alone.iter().zip(&crowded).position(|(alone, crowded)| alone != crowded), None);
+    assert_ne!(alone[0], alone[1]);
+}

@@ -9,6 +9,7 @@
 //! - [`nn::Fp8Linear`] loads a blockwise FP8 checkpoint, and adds its bias in the GEMM's launch.
 //! - [`nn::Experts`] is a mixture of experts, in 16 bits or FP8.
 //! - [`Decoder`] prefills prompts, and replays a whole decode step as one graph, with [`KvCache::attend`] for its attention.
+//! - [`Speculation`] makes that step verify drafts, and so emit several tokens.
 //! - [`warm_up_with`] tunes and compiles a model's step at load, so that no request waits for either.
 //! - [`FusedOps`] has every op on a backend's primitives.
 //!

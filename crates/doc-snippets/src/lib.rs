@@ -92,6 +92,27 @@ fn sampling(
     Ok(())
 }
 
+fn speculating_decoder(
+    model: Model,
+    caches: Vec<KvCache>,
+    config: DecoderConfig,
+    device: Device,
+    (tokens, end): (Vec<u32>, u32),
+    send: fn(usize, u32),
+) -> Result<(), Error> {
+    speculation_1!();
+    Ok(())
+}
+
+fn verifying(
+    mut sampler: Sampler,
+    draft_ids: Tensor<2, Int>,
+    counts: Tensor<1, Int>,
+    [logits, draft_probabilities]: [Tensor<3>; 2],
+) {
+    speculation_2!();
+}
+
 fn warming_up_a_step(
     mut sampler: Sampler,
     model: fn(usize, &mut [KvCache]) -> Tensor<2>,

@@ -7,19 +7,21 @@ use burn_fused_ops::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 const VOCAB: usize = 67;
-const PROMPT: usize = 150;
+/// Past the length at which decode attention splits a sequence.
+const PROMPT: usize = 270;
 
 pub fn register(suite: &mut Suite) {
     type Make = fn(&Device) -> Model;
     let cases: [(&str, Make); 5] = [
-        ("dense", |device| random(json!({"model_type": "llama"}), false, device)),
-        ("windowed_fp8", |device| {
-            random(json!({"model_type": "mistral", "sliding_window": 50}), true, device)
+        ("dense", |device| random(json!({"model_type": "llama"}), device)),
+        ("windowed", |device| {
+            random(json!({"model_type": "mistral", "sliding_window": 50}), device)
         }),
         ("experts", |device| stored("qwen3-moe", false, device)),
         ("latent", |device| stored("deepseek-v3", false, device)),
         ("latent_fp8", |device| stored("deepseek-v3", true, device)),
     ];
+    tests!(suite, Needs::Nothing; fixed_plans_agree_with_the_usual_ones);
     for (name, model) in cases {
         let test = move |device: &Device| {
             a_request_has_the_same_logits_in_any_batch(&model(device), device)
@@ -32,18 +34,23 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-/// Tensor cores take only 16 bits. Elsewhere f32 shows every change of order.
-fn options(fp8: bool, device: &Device) -> LoadOptions {
-    let has_tensor_cores = hardware(device).is_some_and(|own| own.tensor_cores.mma.is_some());
-    in_f32().with_dtype(if has_tensor_cores { DType::F16 } else { DType::F32 }).with_fp8(fp8)
+fn has_tensor_cores(device: &Device) -> bool {
+    hardware(device).is_some_and(|own| own.tensor_cores.mma.is_some())
 }
 
-fn random(mut config: Value, fp8: bool, device: &Device) -> Model {
+/// Tensor cores take only 16 bits. Elsewhere f32 shows every change of order.
+fn options(fp8: bool, device: &Device) -> LoadOptions {
+    in_f32()
+        .with_dtype(if has_tensor_cores(device) { DType::F16 } else { DType::F32 })
+        .with_fp8(fp8)
+}
+
+fn random(mut config: Value, device: &Device) -> Model {
     let sizes = json!({"vocab_size": VOCAB, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2,
         "num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 512});
     config.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
     device.seed(1);
-    Model::init(ModelConfig::parse(&config).unwrap(), &options(fp8, device), device).unwrap()
+    Model::init(ModelConfig::parse(&config).unwrap(), &options(false, device), device).unwrap()
 }
 
 fn stored(name: &str, fp8: bool, device: &Device) -> Model {
@@ -99,17 +106,38 @@ fn logprobs(
 }
 
 fn a_request_has_the_same_logits_in_any_batch(model: &Model, device: &Device) {
-    // Kernels take long without a GPU.
-    let (rows, steps) =
-        if hardware(device).is_some() && !is_gpu(device) { (9, 12) } else { (64, 200) };
-    let vocab = model.config.vocab;
-    let [alone, crowded] = [(1, 24, 2048), (rows, 32, 37)].map(|(rows, pages, chunk)| {
-        let sampler = SamplerConfig::new(vocab, rows)
-            .with_logprobs(LogprobSource::Unmodified)
-            .with_top_n(vocab);
-        let config = DecoderConfig::new(sampler, [pages, PAGE_SIZE]).with_prefill_tokens(chunk);
+    // An emulator, and CubeCL's CPU runtime, would take many minutes.
+    let is_slow = has_tensor_cores(device) && !is_gpu(device) || is_cpu_runtime(device);
+    let (rows, steps) = if is_slow { (9, 12) } else { (64, 200) };
+    let [alone, crowded] = [(1, 30, 2048), (rows, 50, 37)].map(|(rows, pages, chunk)| {
+        let config = config(model, rows, pages).with_prefill_tokens(chunk);
         logprobs(model, config.with_batch_invariant(true), steps, device)
     });
     assert_eq!(alone.iter().zip(&crowded).position(|(alone, crowded)| alone != crowded), None);
     assert_ne!(alone[0], alone[1]);
+}
+
+/// Two layers round a logit of about 1 some twenty times.
+fn fixed_plans_agree_with_the_usual_ones(device: &Device) {
+    let model = random(json!({"model_type": "llama"}), device);
+    let [fixed, usual] = [true, false].map(|is_fixed| {
+        let mut first =
+            logprobs(&model, config(&model, 1, 30).with_batch_invariant(is_fixed), 1, device)
+                .remove(0);
+        first.sort_unstable();
+        first.into_iter().map(|(_, bits)| f32::from_bits(bits))
+    });
+    let rounding = if model.dtype() == DType::F16 {
+        burn::tensor::f16::EPSILON.to_f32()
+    } else {
+        f32::EPSILON
+    };
+    let error = fixed.zip(usual).map(|(fixed, usual)| (fixed - usual).abs()).fold(0.0, f32::max);
+    assert!(error <= 20.0 * rounding, "{error}");
+}
+
+fn config(model: &Model, rows: usize, pages: usize) -> DecoderConfig {
+    let sampler =
+        SamplerConfig::new(model.config.vocab, rows).with_logprobs(LogprobSource::Unmodified);
+    DecoderConfig::new(sampler.with_top_n(model.config.vocab), [pages, PAGE_SIZE])
 }

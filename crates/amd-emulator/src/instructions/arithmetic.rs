@@ -56,12 +56,17 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
 
         "min_u32" => op.binary(u32::min),
         "max_u32" => op.binary(u32::max),
+        "min_u16" => op.binary(u16::min),
+        "min_i32" => op.binary(i32::min),
         "max_i32" => op.binary(i32::max),
         "min3_u32" => op.ternary(|a: u32, b, c| a.min(b).min(c)),
         "max3_u32" => op.ternary(|a: u32, b, c| a.max(b).max(c)),
         "max3_i32" => op.ternary(|a: i32, b, c| a.max(b).max(c)),
         "med3_u32" => op.ternary(median::<u32>),
+        "med3_i32" => op.ternary(median::<i32>),
         "minmax_u32" => op.ternary(|a: u32, b, c| a.min(b).max(c)),
+        "minmax_i32" => op.ternary(|a: i32, b, c| a.min(b).max(c)),
+        "maxmin_i32" => op.ternary(|a: i32, b, c| a.max(b).min(c)),
         "maxmin_u32" => op.ternary(|a: u32, b, c| a.max(b).min(c)),
 
         "not_b32" => op.unary(|a: u32| !a),

@@ -41,6 +41,8 @@ pub fn decode(statement: &mut Statement<'_>, _: Site<'_>) -> Decoded {
 
         "min_u32" => binary(statement, |a: u32, b: u32, _| (a.min(b), a < b)),
         "max_u32" => binary(statement, |a: u32, b: u32, _| (a.max(b), a >= b)),
+        "min_i32" => binary(statement, |a: i32, b: i32, _| (a.min(b), a < b)),
+        "ashr_i32" => binary(statement, |a: i32, by: u32, _| nonzero(a.wrapping_shr(by))),
         "max_i32" => binary(statement, |a: i32, b: i32, _| (a.max(b), a >= b)),
         "abs_i32" => unary(statement, |a: i32| a.wrapping_abs()),
 

@@ -2,27 +2,35 @@
 
 use super::check::as_matrix;
 use burn::{
-    backend::{Flex, TensorMetadata, tensor::FloatTensor},
-    tensor::{DType, Element},
+    backend::{Flex, TensorMetadata, ops::FloatTensorOps, tensor::FloatTensor},
+    tensor::{DType, Element, FloatDType},
 };
 use half::{bf16, f16};
 
 pub type FlexTensor = FloatTensor<Flex>;
 
-/// Independent sums, which the compiler keeps in vectors.
-const SUMS: usize = 16;
+/// The weights that are widened at once, which stay in a core's L2 cache.
+const BLOCK_WEIGHTS: usize = 1 << 16;
 
-/// Its order depends on the length alone, unlike that of Flex's matmul.
-pub fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let [(left, left_rest), (right, right_rest)] = [left, right].map(<[f32]>::as_chunks::<SUMS>);
-    let mut sums = [0.0; SUMS];
-    for (left, right) in left.iter().zip(right) {
-        for place in 0..SUMS {
-            sums[place] += left[place] * right[place];
+/// `tokens × weightsᵀ` in f32, a token at a time. Flex's matmul orders its sums by the number of rows, and
+/// would widen all the weights first.
+pub fn products_by_token(tokens: FlexTensor, weights: &FlexTensor) -> Vec<f32> {
+    let ([count, inputs], outputs) = (as_matrix(&tokens.shape()), weights.shape()[0]);
+    let tokens = in_order(Flex::float_reshape(
+        Flex::float_cast(tokens, FloatDType::F32),
+        [count, inputs].into(),
+    ));
+    let (mut sums, height) = (vec![0.0; count * outputs], BLOCK_WEIGHTS.div_ceil(inputs));
+    for first in (0..outputs).step_by(height) {
+        let height = height.min(outputs - first);
+        let block =
+            Flex::float_cast(weights.narrow(0, first, height), FloatDType::F32).transpose(0, 1);
+        for token in 0..count {
+            let products = Flex::float_matmul(tokens.narrow(0, token, 1), block.clone());
+            sums[token * outputs + first..][..height].copy_from_slice(products.storage());
         }
     }
-    let rest = left_rest.iter().zip(right_rest).map(|(left, right)| left * right);
-    sums.into_iter().chain(rest).sum()
+    sums
 }
 
 /// In row-major order.

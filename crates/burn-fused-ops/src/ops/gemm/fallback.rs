@@ -4,7 +4,7 @@ use super::{Fp8Layer, GemmOps, GemmOptions, backend::output_shape};
 use crate::{
     ops::quantize::Fp8Rows,
     support::{
-        flex::{FlexTensor, dot, values},
+        flex::{FlexTensor, products_by_token, values},
         invariance::planned_rows,
     },
 };
@@ -45,7 +45,10 @@ pub fn products(
             widened([&input.words, &input.scales], left, tokens, block, &table);
         let (weights, output_scales) =
             widened([&layer.words, &layer.scales], right, outputs, block, &table);
-        let products = block_products(activations, weights);
+        let products = match planned_rows() {
+            Some(_) => products_by_token(activations, &weights),
+            None => values(Flex::float_matmul(activations, weights.transpose(0, 1))),
+        };
         let rows = sums.chunks_mut(outputs.len()).zip(products.chunks(outputs.len()));
         for ((sums, products), token_scale) in rows.zip(token_scales) {
             for ((sum, product), output_scale) in sums.iter_mut().zip(products).zip(&output_scales)
@@ -55,14 +58,6 @@ pub fn products(
         }
     }
     sums
-}
-
-fn block_products(activations: FlexTensor, weights: FlexTensor) -> Vec<f32> {
-    if planned_rows().is_none() {
-        return values(Flex::float_matmul(activations, weights.transpose(0, 1)));
-    }
-    let [tokens, outputs] = [&activations, &weights].map(|rows| as_f32(rows).chunks(BLOCK));
-    tokens.flat_map(|token| outputs.clone().map(move |output| dot(token, output))).collect()
 }
 
 /// Of a tensor of f32, or of their bits.

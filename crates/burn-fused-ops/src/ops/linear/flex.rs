@@ -1,5 +1,4 @@
-//! Host loops, for batch invariance, and for a few tokens and 16-bit weights. Widening all of those first
-//! would take several times as long as the products.
+//! A token at a time, for batch invariance, and for a few tokens, where that is faster.
 
 use super::{
     LinearOps, LinearOptions,
@@ -10,15 +9,14 @@ use crate::{
     support::{
         arguments::MaybeFloat,
         check::{as_heads, as_matrix},
-        flex::{FlexTensor, dot, in_order, values},
+        flex::{FlexTensor, in_order, products_by_token, values},
         invariance::planned_rows,
     },
 };
 use burn::{
-    backend::{Flex, TensorMetadata},
-    tensor::{DType, TensorData},
+    backend::{Flex, TensorMetadata, ops::FloatTensorOps},
+    tensor::TensorData,
 };
-use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 const FEW_TOKENS: usize = 8;
 
@@ -29,25 +27,14 @@ impl LinearOps for Flex {
         bias: MaybeFloat<Self>,
         _: LinearOptions,
     ) -> FlexTensor {
-        let ([tokens, inputs], outputs) = (as_matrix(&input.shape()), weight.shape()[0]);
+        let ([tokens, _], outputs) = (as_matrix(&input.shape()), weight.shape()[0]);
         let (dtype, shape) = (input.dtype(), output_shape(&input.shape(), outputs));
-        if (dtype == DType::F32 || tokens > FEW_TOKENS) && planned_rows().is_none() {
+        if tokens > FEW_TOKENS && planned_rows().is_none() {
             return project::<Self>(input, weight, bias);
         }
-        let (input, weight) = (values::<f32>(input), in_order(weight));
-        let mut sums = bias.get().map_or(vec![0.0; outputs], values::<f32>).repeat(tokens);
-        let mut row = vec![0.0; inputs];
-        for output in 0..outputs {
-            let own = output * inputs..(output + 1) * inputs;
-            match dtype {
-                DType::F16 => weight.storage::<f16>()[own].convert_to_f32_slice(&mut row),
-                DType::BF16 => weight.storage::<bf16>()[own].convert_to_f32_slice(&mut row),
-                _ => row.copy_from_slice(&weight.storage::<f32>()[own]),
-            }
-            for (token, input) in input.chunks(inputs).enumerate() {
-                sums[token * outputs + output] += dot(input, &row);
-            }
-        }
+        let mut sums = products_by_token(input, &in_order(weight));
+        let bias = bias.get().map_or(Vec::new(), values::<f32>);
+        sums.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, bias)| *sum += bias);
         FlexTensor::from_data(TensorData::new(sums, shape).convert_dtype(dtype))
     }
 
@@ -55,12 +42,19 @@ impl LinearOps for Flex {
         if planned_rows().is_none() {
             return project_heads::<Self>(input, weight);
         }
-        let ([.., inputs], outputs) = (as_heads(&input.shape()), weight.shape()[1]);
+        let (dims @ [tokens, heads, inputs], outputs) =
+            (as_heads(&input.shape()), weight.shape()[1]);
         let (dtype, shape) = (input.dtype(), output_shape(&input.shape(), outputs));
-        let [input, weight] = [input, weight].map(values::<f32>);
-        let heads = input.chunks(inputs).zip(weight.chunks(outputs * inputs).cycle());
-        let sums =
-            heads.flat_map(|(head, rows)| rows.chunks(inputs).map(move |row| dot(head, row)));
-        FlexTensor::from_data(TensorData::new(sums.collect(), shape).convert_dtype(dtype))
+        let (input, mut sums) =
+            (Self::float_reshape(input, dims.into()), vec![0.0; tokens * heads * outputs]);
+        for head in 0..heads {
+            let weight =
+                in_order(Self::float_reshape(weight.narrow(0, head, 1), [outputs, inputs].into()));
+            let products = products_by_token(input.narrow(1, head, 1), &weight);
+            let own = sums.chunks_mut(outputs).skip(head).step_by(heads);
+            own.zip(products.chunks(outputs))
+                .for_each(|(sums, products)| sums.copy_from_slice(products));
+        }
+        FlexTensor::from_data(TensorData::new(sums, shape).convert_dtype(dtype))
     }
 }

@@ -3,7 +3,7 @@
 
 use super::{
     DECODER, DecodeModel, DecoderConfig, Speculation,
-    model::{NONE, Role, StepMaker},
+    maker::{NONE, Role, StepMaker},
     sequences::Sequences,
     speculation::Drafter,
 };

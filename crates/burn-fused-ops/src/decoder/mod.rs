@@ -3,6 +3,7 @@
 mod capture;
 mod config;
 mod drafting;
+mod maker;
 mod model;
 mod pages;
 mod paging;
@@ -37,7 +38,7 @@ use crate::{
     warmup::{WarmUpProgress, WarmUpReport},
 };
 use burn::tensor::Device;
-use model::StepMaker;
+use maker::StepMaker;
 use rows::DeviceRows;
 use sequences::Sequences;
 use speculation::Drafter;

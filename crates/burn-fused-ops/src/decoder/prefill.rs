@@ -2,7 +2,7 @@
 
 use super::{
     DecodeStep,
-    model::StepMaker,
+    maker::StepMaker,
     sequences::{Row, Sequences},
 };
 use crate::{ops::attention::Pages, support::from_host::ints};

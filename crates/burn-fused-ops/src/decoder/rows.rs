@@ -4,7 +4,7 @@
 use super::{
     DECODER, DecodeModel, DecodeStep, DecoderConfig, Flag, Speculation, Tokens,
     drafting::{Drafting, StepRows},
-    model::{NONE, Role, StepMaker},
+    maker::{NONE, Role, StepMaker},
     places::Places,
     sequences::{Cursor, Sequences, Stale},
 };

@@ -26,7 +26,7 @@ pub struct Groups<'a> {
 }
 
 /// For each tile its group, and then its rows. Only [`sort`](crate::experts::sort) makes one, which
-/// keeps every entry in range or [`NONE`].
+/// keeps every entry in range or `NONE`.
 pub struct TileTable {
     pub(crate) words: Handle,
     pub(crate) tiles: usize,

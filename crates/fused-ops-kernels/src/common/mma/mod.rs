@@ -46,7 +46,7 @@ pub enum Mma {
     MfmaFp8,
     /// RDNA 4's WMMA 16×16×16, which does too.
     WmmaFp8,
-    /// Any of them on 16-bit floats, as they are. RDNA 4's takes twice a [`Fragment`], and gets zeros
+    /// Any of them on 16-bit floats, as they are. RDNA 4's takes twice a `Fragment`, and gets zeros
     /// for the rest.
     Halves(Family, Half),
 }

@@ -2,7 +2,10 @@
 
 use super::distribution::probability;
 use crate::{
-    common::{dependent_launch::await_earlier_kernels, grid::grid_row, weight::*},
+    common::{
+        dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
+        grid::grid_row, weight::*,
+    },
     sampling::selection::{
         batch::*, candidates::CAPACITY, chunk::RUN, histogram::Histogram, rank::*, scratch::*,
         search::*, tally::Tally, window::Window,
@@ -31,6 +34,10 @@ pub fn write_logprobs<F: Float, N: Size>(
     top: ComptimeOption<&mut Top>,
     #[define(F)] _dtype: ElemType,
 ) {
+    // The assembler would take 64, and spill.
+    if comptime![batch.config.cube.units == 512 && batch.config.has_entries] {
+        limit_registers(128usize);
+    }
     await_earlier_kernels();
     let index = grid_row();
     if index >= batch.rows {

@@ -97,7 +97,7 @@ impl Chains {
     pub fn record(&self, row: usize, count: u32, last: u32, slots: &mut Slots, owner: usize) {
         if comptime![slots.has_entries] {
             for position in 0..select(slots.most_history > 0, count, 0) {
-                sync_storage();
+                sync_slot();
                 let (slot, draft) = (slots.of_row(owner), self.token(row, position));
                 append_to_history(
                     slots,
@@ -115,5 +115,17 @@ impl Chains {
 
     fn given_token(&self, row: usize, position: u32) -> u32 {
         self.tokens[row * self.stride + position as usize]
+    }
+}
+
+/// Shows every unit what the others wrote to a slot. CubeCL's CPU runtime has only the plain barrier,
+/// which there orders all memory.
+#[cube]
+fn sync_slot() {
+    let device = comptime::device_properties().comptime();
+    if comptime![device.hardware.num_cpu_cores.is_some()] {
+        sync_cube();
+    } else {
+        sync_storage();
     }
 }

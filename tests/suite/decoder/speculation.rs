@@ -26,7 +26,7 @@ fn step(decoder: &mut Decoder<impl DecodeModel>) -> Vec<Vec<u32>> {
 
 fn each_row_accepts_its_own_count(device: &Device) {
     let mut decoder = toy(Speculation::by_caller(3), 32, device).unwrap();
-    assert_eq!(decoder.is_graph(), hardware(device).is_some());
+    assert_eq!(decoder.is_graph(), Falling::new(32, device).decoder().is_graph());
     for (row, drafts) in [&[0, 1, 2][..], &[0, 9, 2], &[]].into_iter().enumerate() {
         decoder.start(row, &toy::counting(row)).unwrap();
         decoder.set_drafts(row, drafts).unwrap();

@@ -21,7 +21,7 @@ pub struct TensorCores {
     pub wmma_bf16: bool,
     /// The fastest instruction whose fragments have a known layout in registers.
     pub mma: Option<Mma>,
-    /// Whether a lane can keep 128 accumulators of `mma.sync`. From Blackwell on, they spill.
+    /// Whether a lane can keep 128 accumulators of `mma.sync`. On Ada, and from Blackwell on, they spill.
     pub large_accumulators: bool,
     /// NVIDIA's instructions that convert and multiply e4m3, which came with Ada.
     pub fp8: bool,
@@ -57,7 +57,8 @@ impl TensorCores {
                 false => amd_instruction(fingerprint, hardware.max_shared_memory_size)
                     .filter(|_| lowers_intrinsics()),
             },
-            large_accumulators: capability.is_none_or(|capability| capability < 100),
+            large_accumulators: capability
+                .is_none_or(|capability| capability < 100 && capability != 89),
             fp8,
             wgmma: capability == Some(90),
             tensor_maps: capability == Some(90) && assembles_tensor_maps(),

@@ -142,9 +142,8 @@ impl GemmPlan {
                 Kernel::Decode(plan) => has(plan.mma),
                 Kernel::Tiles(plan) => {
                     has(plan.mma)
-                        && (plan.groups < 16
-                            || tensor_cores.large_accumulators
-                                && !matches!(plan.mma, Mma::Halves(..)))
+                        && plan.groups
+                            <= Tiles::most_groups(plan.mma, tensor_cores.large_accumulators)
                         && plan.shared_bytes() <= hardware.shared_bytes
                 }
                 Kernel::Cooperative(plan) => {

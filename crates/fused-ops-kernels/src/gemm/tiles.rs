@@ -6,7 +6,7 @@ use crate::common::{
     blocks::SCALE_ROWS,
     dependent_launch::await_earlier_kernels,
     grid::grid_row,
-    mma::{Fragment, Mma},
+    mma::{Family, Fragment, Mma},
 };
 use cubecl::prelude::*;
 
@@ -24,6 +24,16 @@ pub struct Tiles {
 }
 
 impl Tiles {
+    /// With more, registers spill. RDNA 4's 16-bit fragments are twice the size of the others.
+    pub fn most_groups(mma: Mma, has_large_accumulators: bool) -> usize {
+        match mma {
+            Mma::Halves(Family::Wmma, _) => 4,
+            Mma::Halves(..) => 8,
+            _ if has_large_accumulators => 16,
+            _ => 8,
+        }
+    }
+
     pub fn shared_bytes(self) -> usize {
         let scales = self.mma.lane_rows() * size_of::<f32>();
         2 * self.groups * self.mma.lanes() * (VECTORS * 16 + scales)

@@ -1,8 +1,9 @@
 use super::head::*;
 use crate::{
     common::{
-        dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
-        grid::grid_item, per_row::RowValues, rms::RmsParams, variant::Variant, view::*,
+        assembly::has_ptx, dependent_launch::await_earlier_kernels,
+        extension::attribute::limit_registers, grid::grid_item, per_row::RowValues, rms::RmsParams,
+        variant::Variant, view::*,
     },
     kv_cache::{store::StoreView, targets::Targets},
 };
@@ -58,7 +59,9 @@ pub fn rope<F: Float, G: Float, N: Size, W: Size>(
     extent: &Extent,
     #[define(F, G)] _dtypes: [ElemType; 2],
 ) {
-    if comptime![extent.layout.pairs_per_lane() == 1] {
+    // Before Ampere, rounding to bf16 takes more.
+    let converts = has_ptx(80u32);
+    if comptime![extent.layout.pairs_per_lane() == 1 && converts] {
         limit_registers(40usize);
     }
     await_earlier_kernels();

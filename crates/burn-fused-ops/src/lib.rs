@@ -74,7 +74,7 @@ pub use ops::{
 };
 pub use support::{
     checkpoint::Checkpoint,
-    device::device_memory,
+    device::{device_memory, supports_dtype},
     error::{Error, ErrorSource, check_device},
     output::StepOutput,
 };

@@ -76,10 +76,11 @@ impl Case {
     /// Writes every slot. A latent cache takes only the keys.
     fn fill(&mut self, [keys, mut values]: [Tensor<3>; 2]) {
         let latent = self.cache.config().latent_size;
+        self.held = [keys.clone(), values.clone()].map(read);
         if let Some(latent) = latent {
             values = keys.clone().narrow(2, 0, latent);
+            self.held[1] = self.held[0].iter().map(|key| key[..latent].to_vec()).collect();
         }
-        self.held = [keys.clone(), values.clone()].map(read);
         for (held, scale) in
             self.held.iter_mut().zip(self.cache.config().fp8_scales.into_iter().flatten())
         {

@@ -52,7 +52,9 @@ impl Case {
                 [[0.5, 0.125, 1.0, 0.25, 0.0625][matrix % 5] / (inputs as f32).sqrt()]
             };
             let sizes = tensor(&Vec::from_iter((0..matrices).map(size)), DType::F32, device);
-            (noise(shape, DType::F32, seed, device) * sizes.unsqueeze_dim(2)).cast(dtype)
+            let wide = noise(shape, DType::F32, seed, device) * sizes.unsqueeze_dim(2);
+            // On the host, as Burn cannot round to bf16 on every CPU.
+            Tensor::<3>::from_data(wide.into_data().convert_dtype(dtype), (device, dtype))
         };
         let gate_up = sized([2 * count, inner, hidden], 1).reshape([count, 2 * inner, hidden]);
         let weights = [gate_up, sized([count, hidden, inner], 2)];

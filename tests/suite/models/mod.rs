@@ -132,7 +132,9 @@ fn gives_transformers_logits_and_tokens(name: &str, device: &Device) {
     let (want, stored) =
         (Expectations::of(name), if name == "llama2" { DType::F16 } else { DType::BF16 });
     let own = load(folder(name), LoadOptions::default(), device).unwrap();
-    assert_eq!(own.dtype(), if device.supports_dtype(stored) { stored } else { DType::F32 });
+    let is_kept =
+        device.supports_dtype(stored) && !(stored == DType::BF16 && is_cpu_runtime(device));
+    assert_eq!(own.dtype(), if is_kept { stored } else { DType::F32 });
     let wide = load(folder(name), in_f32(), device).unwrap();
     for model in [&own, &wide] {
         let (error, bound) = (want.error_of(want.scores(model)), want.bound(model.dtype()));

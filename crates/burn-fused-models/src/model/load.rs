@@ -13,7 +13,7 @@ use crate::{
     generation::GenerationConfig,
 };
 use burn::tensor::{DType, Device};
-use burn_fused_ops::check_device;
+use burn_fused_ops::{check_device, supports_dtype};
 
 /// How a [`Model`] is made.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +56,7 @@ impl LoadOptions {
     fn dtype_or(&self, stored: DType, device: &Device) -> Result<DType, Error> {
         check_device(device)?;
         let is_usable = |dtype| {
-            matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && device.supports_dtype(dtype)
+            matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && supports_dtype(device, dtype)
         };
         let dtype = self.dtype.unwrap_or(if is_usable(stored) { stored } else { DType::F32 });
         ensure!(is_usable(dtype), Input, "this device cannot run a model in {}", dtype.name());

@@ -23,7 +23,8 @@ pub fn narrow<O: Float, N: Size>(values: Vector<f32, N>) -> Vector<O, N> {
         for lane in 0..N::value() {
             let bits = u32::reinterpret(values.extract(lane));
             let is_nan = bits & !SIGN_BIT > INFINITY_BITS;
-            let carried = select(is_nan, NAN_BITS, bits + 0x7FFF + ((bits >> 16) & 1));
+            // LLVM would turn a choice of a constant into one between two bf16.
+            let carried = select(is_nan, bits | NAN_BITS, bits + 0x7FFF + ((bits >> 16) & 1));
             rounded.insert(lane, (carried >> 16) as u16);
         }
         Vector::<O, N>::reinterpret(rounded)

@@ -7,7 +7,7 @@ use rand::{RngExt, seq::IndexedRandom};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Nothing; softmax_holds, the_mask_holds, the_sampler_holds,
-        ten_times_the_largest_vocabulary_holds);
+        unmodified_logprobs_hold,         ten_times_the_largest_vocabulary_holds);
 }
 
 fn softmax_holds(device: &Device) {
@@ -77,6 +77,21 @@ fn the_sampler_holds(device: &Device) {
         let config = SamplerConfig::new(shape[2], rows.len()).with_plan(plan);
         let sampler = &mut sampler_with(config, &requests, device);
         assert_sampled(sampler, logits.into(), &rows, &requests, &draw.context());
+    });
+}
+
+fn unmodified_logprobs_hold(device: &Device) {
+    for_each_draw(device, |draw| {
+        let shape @ [.., vocab] = draw.shape(40_000);
+        let (rows, logits) = draw.tensor(shape);
+        let requests: Vec<Request> = cycled(&assorted_requests(), rows.len())
+            .into_iter()
+            .map(|request| with_adjustments(request, vocab, &mut draw.rng))
+            .collect();
+        let plan = draw.plan(Plan::for_sampling([rows.len(), vocab], device));
+        let config = SamplerConfig::new(vocab, rows.len()).with_history(16).with_bias_entries(4);
+        let config = config.with_plan(plan).with_top_n(draw.size(257) - 1);
+        assert_unmodified_step(config, &requests, logits.into(), &rows, &draw.context());
     });
 }
 

@@ -140,6 +140,7 @@ fn a_token_does_not_depend_on_the_plan_or_the_capacities(device: &Device) {
         run(config.with_history(2000).with_bias_entries(9).with_logprobs(LogprobSource::Final)),
         want
     );
+    assert_eq!(run(config.with_logprobs(LogprobSource::Unmodified).with_top_n(5)), want);
 
     let (config, requests, rows) = adjusted_case(11, 300);
     let run = |config| {

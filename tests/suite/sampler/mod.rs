@@ -1,11 +1,14 @@
 mod draws;
 mod edge_cases;
+mod logprobs;
 mod lookup;
 mod refusals;
 mod rejection;
 mod stages;
 mod state;
 mod verify;
+
+pub use logprobs::{HostLogprobs, assert_unmodified_step};
 
 use crate::support::*;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
@@ -15,6 +18,7 @@ use rand::{RngExt, rngs::StdRng};
 
 pub fn register(suite: &mut Suite) {
     stages::register(suite);
+    logprobs::register(suite);
     draws::register(suite);
     state::register(suite);
     edge_cases::register(suite);
@@ -60,7 +64,7 @@ pub fn assorted_requests() -> Vec<Request> {
 
 /// Adds a bias, penalties and a prompt. The values are dyadic, so that the adjusted logits of a
 /// 16-bit row are exact in f32 and rank as the reference's do.
-fn with_adjustments(request: Request, vocab: usize, rng: &mut StdRng) -> Request {
+pub fn with_adjustments(request: Request, vocab: usize, rng: &mut StdRng) -> Request {
     let mut bias: Vec<(u32, f32)> = (0..4)
         .map(|_| (rng.random_range(0..vocab as u32), rng.random_range(-8..40) as f32 / 2.0))
         .collect();

@@ -1,7 +1,7 @@
 //! Every stage against the reference: the distribution, the token and the logprobs.
 
 use super::*;
-use burn_fused_ops::{Batch, LogprobSource, Logprobs};
+use burn_fused_ops::{Batch, LogprobSource};
 use rand::SeedableRng;
 
 const TOP_N: usize = 5;
@@ -15,8 +15,6 @@ pub fn register(suite: &mut Suite) {
         model_vocabularies_match_the_reference,
         all_stages_match_the_reference,
         the_host_sampler_matches_the_reference,
-        the_top_n_of_tied_rows_are_their_lowest_ids,
-        logprobs_need_no_top_n,
     );
     tests!(suite, Needs::Gpu; large_batches_match_the_reference);
 }
@@ -40,9 +38,7 @@ fn check(
     let sampled = sampler.sample(batch);
     let (tokens, flagged) = (read_ints(sampled.tokens), read_ints(sampled.flagged));
     assert_eq!(tokens, cycled(&tokens[..rows.len()], slots));
-    let report = sampled.logprobs.map(|Logprobs { token, top_tokens, top, .. }| {
-        (read(token).remove(0), read_ints(top_tokens), read(top))
-    });
+    let report = sampled.logprobs.map(HostLogprobs::read);
     assert_eq!(report.is_some(), config.logprobs.is_some());
 
     for (index, (row, request)) in rows.iter().zip(&requests).enumerate() {
@@ -50,33 +46,20 @@ fn check(
         let history = History::default().with_prompt(request.prompt.clone());
         let selection = reference(row, request, &history, grammar.map(|words| &words[index][..]));
         assert_eq!(flagged[index], i32::from(selection.is_none()), "{context}");
-        let Some(mut selection) = selection else { continue };
+        let Some(selection) = selection else { continue };
 
-        let mut want = assert_distribution(&logprobs[index], &selection, &context);
+        let want = assert_distribution(&logprobs[index], &selection, &context);
         let shares: Vec<f64> = want.iter().map(|logprob| logprob.exp()).collect();
         assert_probabilities(&probabilities[index], &shares, DType::F32, &context);
         let token = tokens[index] as usize;
         assert!(probabilities[index][token] > 0.0, "{context}: drew {token}");
 
-        let Some((drawn, top_tokens, top)) = &report else { continue };
-        let mut listed = kept(&logprobs[index]).len();
+        let Some(report) = &report else { continue };
         if config.logprobs == Some(LogprobSource::Unmodified) {
-            selection = Selection::new(row, Filters::OFF).unwrap();
-            (want, listed) = (selection.logprobs(selection.kept), selection.kept);
-        }
-        assert_logprob(drawn[index], want[token], &context);
-        for place in 0..config.top_n {
-            let token = selection.ranking[..listed].get(place);
-            assert_eq!(
-                top_tokens[index * config.top_n + place],
-                token.map_or(-1, |&token| token as i32),
-                "{context}"
-            );
-            assert_logprob(
-                top[index][place],
-                token.map_or(f64::NEG_INFINITY, |&token| want[token as usize]),
-                &context,
-            );
+            report.assert_unmodified(index, token, row, &context);
+        } else {
+            let best = &selection.ranking[..kept(&logprobs[index]).len()];
+            report.assert_row(index, token, &want, best, &context);
         }
     }
 }
@@ -130,26 +113,4 @@ fn large_batches_match_the_reference(device: &Device) {
     check_all_stages(device, SamplerConfig::new(151_936, 512), 33);
     let rows = assorted_rows(33, 262_144, DType::F32, 4);
     check(device, SamplerConfig::new(262_144, 512), &rows, &assorted_requests(), DType::F32, None);
-}
-
-fn the_top_n_of_tied_rows_are_their_lowest_ids(device: &Device) {
-    let config =
-        SamplerConfig::new(1031, 7).with_logprobs(LogprobSource::Unmodified).with_top_n(256);
-    check(
-        device,
-        config,
-        &assorted_rows(7, 1031, DType::F32, 5),
-        &[Request::greedy()],
-        DType::F32,
-        None,
-    );
-}
-
-fn logprobs_need_no_top_n(device: &Device) {
-    let config =
-        SamplerConfig::new(4, 1).with_truncation(false).with_logprobs(LogprobSource::Final);
-    let logprobs =
-        sampler_with(config, &[], device).sample(f32s(&[[2.0; 4]], device)).logprobs.unwrap();
-    assert_eq!((logprobs.top.dims(), logprobs.top_tokens.dims()), ([1, 0], [1, 0]));
-    assert_logprob(read(logprobs.token)[0][0], 0.25f64.ln(), "one of four");
 }

@@ -125,9 +125,11 @@ fn outputs<const D: usize>(
         let buffers = kernels::Logprobs {
             of_final: source == LogprobSource::Final,
             drawn: drawn.handle.clone(),
-            top_n: config.top_n,
-            top_tokens: top_tokens.handle.clone(),
-            top: top.handle.clone(),
+            top: kernels::TopBuffers {
+                count: config.top_n,
+                tokens: top_tokens.handle.clone(),
+                logprobs: top.handle.clone(),
+            },
         };
         (Some(buffers), MaybeLogprobs::Some(drawn, top_tokens, top))
     });

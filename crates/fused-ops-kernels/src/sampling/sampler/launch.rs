@@ -1,13 +1,13 @@
 use super::{
     distribution::{write_adjusted, write_dense},
     finish::finish_step,
-    logprobs::{MAX_TOP_N, TopLaunch, write_logprobs},
+    logprobs::write_logprobs,
 };
 use crate::{
     common::{Refusal, TensorView, dry_run::launch_or_collect, per_row::word_per_row},
     sampling::{
         selection::{
-            DrawBuffers, SelectionPlan,
+            DrawBuffers, SelectionPlan, TopBuffers,
             pipeline::{Pipeline, Task},
         },
         slots::SlotMap,
@@ -15,19 +15,15 @@ use crate::{
 };
 use cubecl::{prelude::*, server::Handle};
 
-/// Where logprobs go. The buffers are packed, with 32-bit elements.
+/// Where logprobs go.
 #[derive(Debug, Clone)]
 pub struct Logprobs {
     /// Whether they are of the final distribution, or of the unmodified logits.
     pub of_final: bool,
-    /// The drawn token's, for each row.
+    /// The drawn token's: a packed f32 for each row.
     pub drawn: Handle,
-    /// How many of the best tokens to list for a row.
-    pub top_n: usize,
-    /// Their ids.
-    pub top_tokens: Handle,
-    /// Their logprobs.
-    pub top: Handle,
+    /// Those of each row's best tokens.
+    pub top: TopBuffers,
 }
 
 /// The inputs of one step.
@@ -50,15 +46,10 @@ pub struct Step<'a> {
 impl<'a> Step<'a> {
     /// Draws a token for each row, and advances its slot.
     pub fn draw(&self, draws: &DrawBuffers, logprobs: Option<&Logprobs>) -> Result<(), Refusal> {
-        let final_logprobs = logprobs.filter(|logprobs| logprobs.of_final);
-        let pipeline = self.pipeline(Task {
-            draws: true,
-            needs_pivot: final_logprobs.is_some(),
-            ..self.task()
-        })?;
-        if let Some(logprobs) = final_logprobs {
+        let pipeline = self.pipeline(self.drawing_task(logprobs))?;
+        if let Some(logprobs) = logprobs.filter(|logprobs| logprobs.of_final) {
             pipeline.run(None);
-            logprobs.launch(&pipeline, None);
+            logprobs.write(&pipeline, None);
             let (grid, cube_dim) = pipeline.cube_per_row();
             // SAFETY: see `Pipeline::batch`; `arg` checks the other buffers.
             unsafe {
@@ -76,23 +67,7 @@ impl<'a> Step<'a> {
             return Ok(());
         }
         pipeline.run(Some(draws));
-        // The pool then hands the same scratch to the second pipeline.
-        drop(pipeline);
-        if let Some(logprobs) = logprobs {
-            self.write_unmodified(logprobs, &draws.tokens)?;
-        }
-        Ok(())
-    }
-
-    /// The logprobs of `tokens` in the softmax of the logits.
-    pub(crate) fn write_unmodified(
-        &self,
-        logprobs: &Logprobs,
-        tokens: &Handle,
-    ) -> Result<(), Refusal> {
-        let unmodified = self.pipeline(Task { needs_pivot: true, ..Task::default() })?;
-        unmodified.run(None);
-        logprobs.launch(&unmodified, Some(tokens));
+        logprobs.inspect(|logprobs| logprobs.write_for(pipeline, &draws.tokens));
         Ok(())
     }
 
@@ -148,7 +123,18 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    pub(crate) fn task(&self) -> Task<'a> {
+    pub(crate) fn drawing_task(&self, logprobs: Option<&'a Logprobs>) -> Task<'a> {
+        Task {
+            draws: true,
+            needs_pivot: logprobs.is_some_and(|logprobs| logprobs.of_final),
+            unmodified: logprobs
+                .filter(|logprobs| !logprobs.of_final)
+                .map(|logprobs| &logprobs.top),
+            ..self.task()
+        }
+    }
+
+    fn task(&self) -> Task<'a> {
         Task {
             slots: Some(self.slots),
             grammar: self.grammar,
@@ -163,14 +149,14 @@ impl<'a> Step<'a> {
 }
 
 impl Logprobs {
-    pub(crate) fn launch(&self, pipeline: &Pipeline, drawn: Option<&Handle>) {
-        assert!(self.top_n <= MAX_TOP_N, "too many top tokens");
+    /// Once `pipeline` has run a [`Step::drawing_task`], and `tokens` are drawn.
+    pub(crate) fn write_for(&self, pipeline: Pipeline, tokens: &Handle) {
+        let source = if self.of_final { pipeline } else { pipeline.into_unmodified() };
+        self.write(&source, Some(tokens));
+    }
+
+    fn write(&self, pipeline: &Pipeline, drawn: Option<&Handle>) {
         let rows = pipeline.logits.rows();
-        let top = (self.top_n > 0).then(|| {
-            let [tokens, logprobs] =
-                [&self.top_tokens, &self.top].map(|top| word_per_row(top, rows * self.top_n));
-            TopLaunch::new(tokens, logprobs, self.top_n as u32)
-        });
         let (grid, cube_dim) = pipeline.cube_per_row();
         // SAFETY: see `Pipeline::batch`; `word_per_row` checks the other buffers.
         unsafe {
@@ -183,7 +169,7 @@ impl Logprobs {
                 pipeline.batch(),
                 drawn.map(|tokens| word_per_row(tokens, rows)).into(),
                 word_per_row(&self.drawn, rows),
-                top.into(),
+                self.top.arg(rows).into(),
                 pipeline.logits.dtype,
             ));
         }

@@ -1,28 +1,16 @@
 //! The logprob of each row's token, and its best few tokens.
 
-use super::distribution::probability;
 use crate::{
     common::{
         dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
-        grid::grid_row, weight::*,
+        grid::grid_row,
     },
     sampling::selection::{
-        batch::*, candidates::CAPACITY, chunk::RUN, histogram::Histogram, rank::*, scratch::*,
-        search::*, tally::Tally, window::Window,
+        batch::*, chunk::RUN, histogram::Histogram, probability::probability, rank::*, scratch::*,
+        search::*, tally::Tally, top::Top, window::Window,
     },
 };
 use cubecl::prelude::*;
-
-/// The most tokens that a step can list for a row.
-pub const MAX_TOP_N: usize = CAPACITY as usize;
-
-/// Packed rows of `count` tokens and their logprobs.
-#[derive(CubeLaunch, CubeType)]
-pub struct Top {
-    tokens: Box<[u32]>,
-    logprobs: Box<[f32]>,
-    count: u32,
-}
 
 /// Writes logprobs of the distribution in `batch`. The tokens come from `drawn`, or else from the
 /// batch's own results.
@@ -52,27 +40,23 @@ pub fn write_logprobs<F: Float, N: Size>(
     if let ComptimeOption::Some(drawn) = drawn {
         token = drawn[index];
     }
-    let key = searcher.keys.max(own_key::<F, N>(batch, &row, token));
+    let mut key = own_key::<F, N>(batch, &row, token);
+    // Every unit finds a token that is not adjusted.
+    if comptime![batch.config.has_entries] {
+        key = searcher.keys.max(key);
+    }
     if UNIT_POS == 0 {
         logprobs[index] = probability(&row, &result, key, token, true);
     }
 
     #[comptime]
     if let ComptimeOption::Some(top) = top {
-        let mut listed = 0u32;
-        if result.status != INVALID {
-            listed = list_best::<F, N>(batch, &row, &result, top.count, &mut searcher);
-        }
-        for position in range_stepped(UNIT_POS, top.count, CUBE_DIM) {
-            let at = index * top.count as usize + position as usize;
-            top.tokens[at] = u32::MAX;
-            top.logprobs[at] = from_bits(NEG_INFINITY_BITS);
-            if position < listed {
-                let rank = searcher.candidates.at(position, Tally::zero()).rank;
-                top.tokens[at] = rank_token(rank);
-                top.logprobs[at] =
-                    probability(&row, &result, rank_key(rank), rank_token(rank), true);
+        if result.status != LISTED {
+            let mut len = 0u32;
+            if result.status != INVALID {
+                len = list_best::<F, N>(batch, &row, &result, top.count, &mut searcher);
             }
+            top.write(&row, &result, &searcher.candidates, len);
         }
     }
 }
@@ -94,7 +78,7 @@ pub fn own_key<F: Float, N: Size>(batch: &Batch<F, N>, row: &Row, token: u32) ->
     key
 }
 
-/// Sorts the best `count` kept tokens into the candidates, and returns how many there are.
+/// Sorts at least the best `count` kept tokens into the candidates, and returns how many it sorted.
 #[cube]
 fn list_best<F: Float, N: Size>(
     batch: &Batch<F, N>,
@@ -123,5 +107,5 @@ fn list_best<F: Float, N: Size>(
         window.count = searcher.gather::<F, N>(batch, row, &window);
         searcher.candidates.sort(window.count, scale, comptime![batch.config.cube]);
     }
-    min(window.count, count)
+    window.count
 }

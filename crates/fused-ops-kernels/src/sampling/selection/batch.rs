@@ -1,6 +1,6 @@
 //! What every selection kernel is given, and the settings of one row.
 
-use super::{rank::*, settings::read_slot};
+use super::{rank::*, scratch::unmodified_words, settings::read_slot};
 use crate::{
     common::{CubeShape, PerRow, per_row::RowValues, variant::Variant, weight::*},
     sampling::slots::view::{Slot, Slots},
@@ -25,6 +25,10 @@ pub struct KernelConfig {
     pub draws: bool,
     /// Whether a later launch reads the pivot and the kept mass.
     pub needs_pivot: bool,
+    /// Whether each row is also taken unmodified.
+    pub unmodified: bool,
+    /// Whether the best tokens of that are listed.
+    pub lists: bool,
 }
 
 /// One bit a token, set where the token is allowed.
@@ -85,6 +89,10 @@ pub struct Row {
     pub index: usize,
     pub scratch: usize,
     pub chunks: u32,
+    /// The chunks that its scratch has room for.
+    pub most_chunks: u32,
+    /// Whether it ignores the grammar and the slots.
+    pub is_unmodified: bool,
     pub slot: Slot,
     pub temperature: f32,
     /// 0 is off.
@@ -103,6 +111,8 @@ impl<F: Float, N: Size> Batch<F, N> {
             index,
             scratch: index * self.scratch_stride,
             chunks: self.dense_chunks,
+            most_chunks: self.most_chunks,
+            is_unmodified: false,
             slot: Slot::none(),
             temperature: 1.0,
             top_k: 0,
@@ -110,6 +120,9 @@ impl<F: Float, N: Size> Batch<F, N> {
             min_p_gap: -1.0f32,
             random: 0,
         };
+        if comptime![self.config.unmodified] {
+            row.scratch += unmodified_words(self.dense_chunks as usize);
+        }
         #[comptime]
         if let ComptimeOption::Some(filters) = &self.filters {
             row.top_k = max(filters.top_k.at(index), 0) as u32 * filters.has_top_k;
@@ -123,6 +136,19 @@ impl<F: Float, N: Size> Batch<F, N> {
         }
         row.top_k = select(row.top_k < self.vocab, row.top_k, 0);
         row
+    }
+
+    /// Turns `row` into the plain softmax of its logits.
+    pub fn make_unmodified(&self, row: &mut Row) {
+        row.scratch = row.index * self.scratch_stride;
+        row.chunks = self.dense_chunks;
+        row.most_chunks = self.dense_chunks;
+        row.is_unmodified = true;
+        row.slot = Slot::none();
+        row.temperature = 1.0;
+        row.top_k = 0;
+        row.top_p = 1.0;
+        row.min_p_gap = -1.0f32;
     }
 }
 

@@ -71,12 +71,13 @@ impl Binning {
     }
 }
 
-/// Adds this cube's share of the tokens at or above a wide row's floor.
+/// Adds this cube's one of `parts` shares of the tokens at or above a wide row's floor.
 #[cube]
 pub fn fill_histogram<F: Float, N: Size>(
     batch: &Batch<F, N>,
     row: &Row,
     result: &RowResult,
+    parts: u32,
     histogram: &mut Histogram,
 ) {
     let (floor, scale) = (rank_key(result.pivot), result.scale(row));
@@ -84,7 +85,7 @@ pub fn fill_histogram<F: Float, N: Size>(
     let infinite = u32::reinterpret(scale.maximum) == INFINITY_BITS;
     let lowest = value_of(floor);
     // Half a chunk at a time, which spreads the row more evenly over the units.
-    for half in range_stepped(row_unit(), 2 * row.chunks, CUBE_COUNT_X * CUBE_DIM) {
+    for half in range_stepped(row_unit(), 2 * row.chunks, parts * CUBE_DIM) {
         let is_second = half >= row.chunks;
         let chunk = half - select(is_second, row.chunks, 0);
         let first_run = select(is_second, HALF as u32, 0);

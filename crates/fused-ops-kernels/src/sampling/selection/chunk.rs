@@ -95,6 +95,9 @@ impl<F: Float, N: Size> Batch<F, N> {
             if let ComptimeOption::Some(slots) = &self.slots {
                 open &= !slots.adjusted_word(&row.slot, inside);
             }
+            if comptime![self.config.unmodified] {
+                open = select(row.is_unmodified, u32::MAX, open);
+            }
             #[unroll]
             for vector in 0..comptime![RUN / lanes] {
                 let offset = (vector * lanes) as u32;

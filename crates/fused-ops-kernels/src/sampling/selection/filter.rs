@@ -1,7 +1,7 @@
 //! Finishes every row that has few candidates, and stores a histogram of each other row.
 //!
 //! A row has several cubes when the batch is small. They all reach the same result, which the first
-//! writes. The rest only help to fill the histogram.
+//! writes. The rest only help to fill the histogram. An unmodified row has one more, the last.
 
 use super::{
     batch::*,
@@ -14,6 +14,7 @@ use super::{
     scratch::*,
     tally::*,
     threshold::{visited, visits},
+    top::Top,
 };
 use crate::common::{
     dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::*,
@@ -25,6 +26,7 @@ use cubecl::prelude::*;
 pub fn filter_candidates<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     draws: ComptimeOption<&mut Draws>,
+    top: ComptimeOption<&mut Top>,
     #[define(F)] _dtype: ElemType,
 ) {
     // So that a processor holds two cubes. With entries it would spill.
@@ -37,7 +39,12 @@ pub fn filter_candidates<F: Float, N: Size>(
         terminate!();
     }
     let config = comptime![batch.config];
-    let row = batch.row(index);
+    let mut row = batch.row(index);
+    if comptime![config.unmodified] {
+        if CUBE_POS_X == parts(config) {
+            batch.make_unmodified(&mut row);
+        }
+    }
     let mut keys = Reducer::<u32>::new(comptime![config.cube]);
     let mut prefix_sum = PrefixSum::new(comptime![config.cube]);
 
@@ -57,26 +64,37 @@ pub fn filter_candidates<F: Float, N: Size>(
             let own = batch.own_mass(&row, scale);
             let prefix = prefix_sum.exclusive(own);
             result.mass = prefix.total.mass;
-            if comptime![config.draws] && !row.has_top_p() {
+            if comptime![config.draws] && !row.has_top_p() && !row.is_unmodified {
                 result.token = draw_chunk::<F, N>(&*batch, &row, scale, own, &prefix);
             }
         }
-        if comptime![config.truncates] {
+        // With its whole mass known, the unmodified row finds its best tokens as top-k would.
+        #[comptime]
+        if let ComptimeOption::Some(top) = &top {
+            row.top_k = select(row.is_unmodified, top.count, row.top_k);
+        }
+        if comptime![config.truncates || config.lists] {
             if !row.is_unfiltered() {
-                truncate::<F, N>(batch, &row, &mut result, &mut prefix_sum);
+                truncate::<F, N>(batch, &row, &mut result, &mut prefix_sum, top);
             }
         }
     }
 
+    if UNIT_POS == 0 && (CUBE_POS_X == 0 || row.is_unmodified) {
+        batch.set_result(&row, &result);
+    }
     if CUBE_POS_X == 0 {
-        if UNIT_POS == 0 {
-            batch.set_result(&row, &result);
-        }
         #[comptime]
         if let ComptimeOption::Some(draws) = draws {
             finish_row::<F, N>(batch, &row, &result, draws);
         }
     }
+}
+
+/// The cubes of a row, but for that of its unmodified row.
+#[cube]
+fn parts(#[comptime] config: KernelConfig) -> u32 {
+    CUBE_COUNT_X - comptime![u32::from(config.unmodified)]
 }
 
 /// The lowest id at `maximum` among this unit's chunks.
@@ -127,13 +145,15 @@ fn draw_chunk<F: Float, N: Size>(
     drawn[0]
 }
 
-/// Applies min-p, top-k and top-p. Only unit 0 learns the result.
+/// Applies min-p, top-k and top-p. Only unit 0 learns the result. An unmodified row keeps every token, and
+/// lists its best in `top` unless it is wide.
 #[cube]
 fn truncate<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     row: &Row,
     result: &mut RowResult,
     prefix_sum: &mut PrefixSum,
+    top: ComptimeOption<&mut Top>,
 ) {
     let config = comptime![batch.config];
     let scale = result.scale(row);
@@ -158,15 +178,21 @@ fn truncate<F: Float, N: Size>(
     let len = gather_candidates::<F, N>(&*batch, row, floor, &mut chunks, &mut tokens);
     if len <= CAPACITY {
         tokens.sort(len, scale, comptime![config.cube]);
-        if UNIT_POS == 0 {
+        if row.is_unmodified {
+            #[comptime]
+            if let ComptimeOption::Some(top) = top {
+                top.write(row, &*result, &tokens, len);
+                result.status = LISTED;
+            }
+        } else if UNIT_POS == 0 {
             choose(row, &tokens, len, result, comptime![config.draws]);
         }
-    } else {
+    } else if comptime![config.truncates] && !row.is_unmodified {
         result.status = WIDE;
         result.pivot = worst_rank(floor);
         histogram.clear();
         sync_cube();
-        fill_histogram::<F, N>(&*batch, row, &*result, &mut histogram);
+        fill_histogram::<F, N>(&*batch, row, &*result, parts(config), &mut histogram);
         sync_cube();
         batch.save_histogram(row, CUBE_POS_X, &histogram);
     }

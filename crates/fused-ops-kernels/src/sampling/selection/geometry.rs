@@ -1,6 +1,9 @@
 //! The sizes that follow from a row's width. None but `parts` comes from a plan.
 
-use super::{chunk::dense_chunks, scratch::row_words};
+use super::{
+    chunk::dense_chunks,
+    scratch::{row_words, unmodified_words},
+};
 
 /// As many as the largest cube has units.
 const MAX_COLUMNS: usize = 1024;
@@ -18,8 +21,8 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// For rows with room for `entries` adjusted tokens, and for `parts` histograms.
-    pub fn new(vocab: usize, entries: usize, parts: usize) -> Self {
+    /// For rows with room for `entries` adjusted tokens, `parts` histograms, and perhaps an unmodified row.
+    pub fn new(vocab: usize, entries: usize, parts: usize, unmodified: bool) -> Self {
         let dense_chunks = dense_chunks(vocab);
         let most_chunks = dense_chunks + entries;
         // Few distinct values, since each is compiled apart.
@@ -31,6 +34,7 @@ impl Geometry {
         } else {
             1024
         };
+        let before = if unmodified { unmodified_words(dense_chunks) } else { 0 };
         Self {
             dense_chunks,
             most_chunks,
@@ -38,7 +42,7 @@ impl Geometry {
             levels: most_chunks.div_ceil(columns),
             bins,
             // Whole cache lines, so that rows do not share one.
-            scratch_stride: row_words(most_chunks, parts * bins).next_multiple_of(32),
+            scratch_stride: (before + row_words(most_chunks, parts * bins)).next_multiple_of(32),
         }
     }
 }
@@ -57,7 +61,8 @@ mod tests {
             for vocab in [32_000, 50_257, 128_256, 151_936, 262_144, 2_621_440] {
                 for rows in 1..=512 {
                     for plan in SelectionPlan::legal(hardware, [rows, vocab]) {
-                        let words = Geometry::new(vocab, 1040, plan.parts as usize).scratch_stride;
+                        let words =
+                            Geometry::new(vocab, 1040, plan.parts as usize, false).scratch_stride;
                         assert!(
                             rows * words * 4 <= rows * vocab + 1_000_000,
                             "{rows}x{vocab} {plan}"

@@ -7,6 +7,9 @@
 //!    too many, the row is *wide*, and it stores a histogram of the row instead.
 //! 3. `radix_select` searches the wide rows for their pivot, starting from that histogram.
 //!
+//! For logprobs, the first two can also take each row *unmodified*, as its plain softmax. That shares
+//! the read of the logits, and has a cube of its own beside the row's.
+//!
 //! Floats are summed only within a chunk, in a fixed order, and every other sum is an integer.
 //! Which path a row takes depends on the row alone. So no plan changes a result.
 
@@ -16,11 +19,13 @@ pub(crate) mod chunk;
 pub(crate) mod finish;
 pub(crate) mod histogram;
 pub(crate) mod pipeline;
+pub(crate) mod probability;
 pub(crate) mod rank;
 pub(crate) mod scratch;
 pub(crate) mod search;
 pub(crate) mod tally;
 pub(crate) mod threshold;
+pub(crate) mod top;
 pub(crate) mod window;
 
 mod adjust;
@@ -35,3 +40,4 @@ mod settings;
 pub use finish::{Cause, DrawBuffers};
 pub use plan::SelectionPlan;
 pub use rank::MAX_VOCAB;
+pub use top::{MAX_TOP_N, TopBuffers};

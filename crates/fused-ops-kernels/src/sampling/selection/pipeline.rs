@@ -9,6 +9,7 @@ use super::{
     geometry::Geometry,
     radix_select::radix_select,
     scan::scan,
+    top::TopBuffers,
 };
 use crate::{
     common::{
@@ -31,6 +32,8 @@ pub struct Task<'a> {
     pub grammar: Option<&'a TensorView>,
     /// Rows of the logits' shape that a later launch writes, with the same vectors.
     pub output: Option<&'a TensorView>,
+    /// Takes each row unmodified too, and lists its best tokens here if it is not wide.
+    pub unmodified: Option<&'a TopBuffers>,
     pub truncates: bool,
     pub draws: bool,
     pub needs_pivot: bool,
@@ -60,9 +63,9 @@ impl<'a> Pipeline<'a> {
         let hardware = Hardware::of(client);
         let (rows, vocab) = (logits.rows(), logits.width());
         assert!(vocab <= MAX_VOCAB, "a row of {vocab} logits is too wide");
-        if !task.truncates {
-            plan.parts = 1;
-        }
+        // An unmodified row's cube takes the place of a part, so that all still run in one wave.
+        let unmodified = task.unmodified.is_some();
+        plan.parts = if task.truncates { (plan.parts - u32::from(unmodified)).max(1) } else { 1 };
         let result = task.output.unwrap_or(logits);
         result.assert_matrix([rows, vocab]);
         task.grammar.inspect(|grammar| grammar.assert_matrix([rows, vocab.div_ceil(32)]));
@@ -70,7 +73,7 @@ impl<'a> Pipeline<'a> {
         let entries = task.slots.map_or(0, |map| map.state.layout.entries());
         let histograms = if task.truncates { plan.parts as usize } else { 0 };
         let Geometry { dense_chunks, most_chunks, columns, levels, bins, scratch_stride } =
-            Geometry::new(vocab, entries, histograms);
+            Geometry::new(vocab, entries, histograms, unmodified);
 
         let others = task
             .grammar
@@ -97,6 +100,8 @@ impl<'a> Pipeline<'a> {
                 truncates: task.truncates,
                 draws: task.draws,
                 needs_pivot: task.needs_pivot,
+                unmodified,
+                lists: task.unmodified.is_some_and(|top| top.count > 0),
             },
             scratch: client.empty(rows * scratch_stride * size_of::<u32>()),
             scratch_stride,
@@ -126,7 +131,7 @@ impl<'a> Pipeline<'a> {
                 self.pass_batch(),
                 dtype,
             ));
-            let part_cubes = row_grid(rows, parts as usize);
+            let part_cubes = row_grid(rows, parts as usize + usize::from(self.config.unmodified));
             launch_or_collect!(filter_candidates(
                 client,
                 part_cubes,
@@ -135,6 +140,7 @@ impl<'a> Pipeline<'a> {
                 vector,
                 self.batch(),
                 draws_in(!truncates),
+                self.task.unmodified.and_then(|top| top.arg(rows)).into(),
                 dtype,
             ));
             if truncates {
@@ -151,6 +157,25 @@ impl<'a> Pipeline<'a> {
                 ));
             }
         }
+    }
+
+    /// The results of the unmodified rows, as a pipeline with no slots, grammar or filters would have left them.
+    pub fn into_unmodified(self) -> Self {
+        assert!(self.config.unmodified, "the scratch has no unmodified rows");
+        let Geometry { most_chunks, columns, levels, .. } =
+            Geometry::new(self.logits.width(), 0, 0, false);
+        let config = KernelConfig {
+            columns: columns as u32,
+            levels: levels as u32,
+            has_entries: false,
+            truncates: false,
+            draws: false,
+            needs_pivot: true,
+            unmodified: false,
+            lists: false,
+            ..self.config
+        };
+        Self { task: Task::default(), most_chunks, config, ..self }
     }
 
     /// The grid with a unit for each of a row's `chunks`.
@@ -179,6 +204,7 @@ impl<'a> Pipeline<'a> {
             levels: 0,
             bins: 0,
             needs_pivot: false,
+            lists: false,
             ..self.config
         })
     }

@@ -17,6 +17,9 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
     if chunk < batch.dense_chunks {
         let row = batch.row(index);
         let tokens = batch.runs(&row, first_token(chunk), RUNS);
+        if comptime![batch.config.unmodified] {
+            summarise_unmodified::<F, N>(batch, index, chunk);
+        }
         let maximum = max_key(&tokens);
         batch.set_chunk_max(&row, chunk, maximum);
         if row.is_greedy() {
@@ -47,6 +50,18 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
             batch.set_chunk_token(&row, chunk, adjusted.token);
         }
     }
+}
+
+/// Its loads repeat the row's own with no store between, so the compiler shares them.
+#[cube]
+fn summarise_unmodified<F: Float, N: Size>(batch: &mut Batch<F, N>, index: usize, chunk: u32) {
+    let mut row = batch.row(index);
+    batch.make_unmodified(&mut row);
+    let tokens = batch.runs(&row, first_token(chunk), RUNS);
+    let maximum = max_key(&tokens);
+    let sum = pairwise_sum(&exponentiate(&tokens, value_of(maximum), 1.0f32));
+    batch.set_chunk_max(&row, chunk, maximum);
+    batch.set_chunk_weight(&row, chunk, sum);
 }
 
 #[cube]

@@ -13,9 +13,18 @@ pub const DONE: u32 = 0;
 pub const WIDE: u32 = 1;
 /// Has NaN, no token left, no slot, or a history that overflowed.
 pub const INVALID: u32 = 2;
+/// Done, and its best tokens are written.
+pub const LISTED: u32 = 3;
 
 pub fn row_words(chunks: usize, histogram_bins: usize) -> usize {
     RESULT_WORDS + chunks * SUMMARY_WORDS + histogram_bins * BIN_WORDS as usize
+}
+
+/// The words of an unmodified row, which come before the row's own. It yields no token, and has no
+/// entries or histogram.
+#[cube]
+pub fn unmodified_words(dense_chunks: usize) -> usize {
+    RESULT_WORDS + dense_chunks * (SUMMARY_WORDS - 1)
 }
 
 /// What the selection has found for a row.
@@ -125,7 +134,7 @@ impl<F: Float, N: Size> Batch<F, N> {
     }
 
     fn word(&self, row: &Row, field: u32, offset: u32) -> usize {
-        row.scratch + RESULT_WORDS + (field * self.most_chunks + offset) as usize
+        row.scratch + RESULT_WORDS + (field * row.most_chunks + offset) as usize
     }
 
     fn bin_word(&self, row: &Row, part: u32, bin: u32) -> usize {

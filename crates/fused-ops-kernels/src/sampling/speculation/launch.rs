@@ -35,13 +35,9 @@ impl Step<'_> {
         let layout = Layout { slots: positions, ..self.slots.state.layout };
         let forks = State { words: client.empty(layout.words() * size_of::<u32>()), layout };
         let forks = SlotMap { state: &forks, rows: None };
-        let final_logprobs = logprobs.filter(|logprobs| logprobs.of_final);
-        let pipeline = self.pipeline(Task {
-            slots: Some(forks),
-            draws: true,
-            needs_pivot: drafter.is_some() || final_logprobs.is_some(),
-            ..self.task()
-        })?;
+        let task = self.drawing_task(logprobs);
+        let needs_pivot = task.needs_pivot || drafter.is_some();
+        let pipeline = self.pipeline(Task { slots: Some(forks), needs_pivot, ..task })?;
         let views = [Some(drafts.tokens), drafts.probabilities].into_iter().flatten();
         let largest =
             views.map(|view| view.elements()).fold(self.slots.state.layout.words(), usize::max);
@@ -79,11 +75,7 @@ impl Step<'_> {
                 self.logits.dtype,
             ));
         }
-        if let Some(logprobs) = final_logprobs {
-            logprobs.launch(&pipeline, Some(&draws.tokens));
-            return Ok(());
-        }
-        drop(pipeline);
-        logprobs.map_or(Ok(()), |logprobs| self.write_unmodified(logprobs, &draws.tokens))
+        logprobs.inspect(|logprobs| logprobs.write_for(pipeline, &draws.tokens));
+        Ok(())
     }
 }

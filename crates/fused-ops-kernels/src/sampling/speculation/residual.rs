@@ -4,10 +4,11 @@
 use crate::{
     common::{reduce::Reducer, weight::*},
     sampling::{
-        sampler::{distribution::probability, logprobs::own_key},
+        sampler::logprobs::own_key,
         selection::{
             batch::*,
             chunk::{RUN, RUNS},
+            probability::probability,
             rank::*,
             scratch::RowResult,
             tally::*,

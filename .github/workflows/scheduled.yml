@@ -25,6 +25,8 @@ jobs:
             run: FUSED_OPS_FEATURES=nvrtc scripts/check-kernels.sh --chips sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120
           - name: the suite on emulated AMD chips
             run: scripts/test-amd.sh
+          - name: the whole suite on wgpu
+            run: scripts/test.sh
           - name: the whole suite without Fusion
             run: FUSED_OPS_FEATURES=cpu scripts/test.sh cpu
           - name: gfx950, with CubeCL patched

@@ -1,7 +1,7 @@
 //! Launches every kernel of the library, in every plan that warm-up would time, on the device that
 //! `FUSED_OPS_DEVICE` names. `scripts/check_kernels.py` runs it on a stub driver, and inspects them.
 //!
-//! Given a folder, it instead warms up a few ops with the kernel cache there.
+//! `FUSED_OPS_QUICK` keeps it to bf16. Given a folder, it instead warms up a few ops with the kernel cache there.
 
 use anyhow::{Result, bail, ensure};
 use burn::backend::Dispatch;
@@ -17,7 +17,9 @@ fn main() -> ExitCode {
         Some(folder) => with_kernel_cache(folder.as_ref()),
         None => Chosen::from_env().and_then(|Chosen { device, .. }| {
             let dtypes = [DType::BF16, DType::F16, DType::F32];
-            dtypes.into_iter().try_for_each(|dtype| every_kernel(dtype, &device))
+            let count =
+                if std::env::var_os("FUSED_OPS_QUICK").is_some() { 1 } else { dtypes.len() };
+            dtypes.into_iter().take(count).try_for_each(|dtype| every_kernel(dtype, &device))
         }),
     })
 }
@@ -71,6 +73,7 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
         .with_mla(128, [128, 64])
         .with_linear([layer.hidden; 2])
         .with_layer_norm(layer.hidden, true)
+        .with_sampler(busy.with_history(0).with_bias_entries(0))
         .with_sampler(busy);
     // On the matrix units so does the widest head. There the dtype changes only the ends of a kernel.
     if dtype == DType::BF16 {

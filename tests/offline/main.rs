@@ -60,6 +60,7 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     // Eight query heads to a key head, as in Llama 3 70B, need the most registers.
     let crowded = HeadShape::new(8 * layer.kv_heads, rope, layer.cache(1, dtype));
     let mut workload = Workload::new(dtype, 512, 8192)
+        .with_sampler(sampler)
         .with_sampler(sampler.with_truncation(false))
         .with_mask(VOCAB)
         .with_softmax(VOCAB, false)

@@ -40,11 +40,7 @@ pub fn write_logprobs<F: Float, N: Size>(
     if let ComptimeOption::Some(drawn) = drawn {
         token = drawn[index];
     }
-    let mut key = own_key::<F, N>(batch, &row, token);
-    // Every unit finds a token that is not adjusted.
-    if comptime![batch.config.has_entries] {
-        key = searcher.keys.max(key);
-    }
+    let key = searcher.keys.max(own_key::<F, N>(batch, &row, token));
     if UNIT_POS == 0 {
         logprobs[index] = probability(&row, &result, key, token, true);
     }

@@ -138,17 +138,18 @@ impl<F: Float, N: Size> Batch<F, N> {
         row
     }
 
-    /// Turns `row` into the plain softmax of its logits.
-    pub fn make_unmodified(&self, row: &mut Row) {
-        row.scratch = row.index * self.scratch_stride;
-        row.chunks = self.dense_chunks;
-        row.most_chunks = self.dense_chunks;
-        row.is_unmodified = true;
-        row.slot = Slot::none();
-        row.temperature = 1.0;
-        row.top_k = 0;
-        row.top_p = 1.0;
-        row.min_p_gap = -1.0f32;
+    /// Turns `row` into the plain softmax of its logits, if `wanted`. A branch here would cost registers.
+    pub fn make_unmodified(&self, row: &mut Row, wanted: bool) {
+        row.is_unmodified = wanted;
+        row.scratch = select(wanted, row.index * self.scratch_stride, row.scratch);
+        if comptime![self.config.has_entries] {
+            row.chunks = select(wanted, self.dense_chunks, row.chunks);
+            row.most_chunks = select(wanted, self.dense_chunks, row.most_chunks);
+        }
+        row.temperature = select(wanted, 1.0, row.temperature);
+        row.top_k = select(wanted, 0, row.top_k);
+        row.top_p = select(wanted, 1.0, row.top_p);
+        row.min_p_gap = select(wanted, -1.0f32, row.min_p_gap);
     }
 }
 

@@ -41,9 +41,7 @@ pub fn filter_candidates<F: Float, N: Size>(
     let config = comptime![batch.config];
     let mut row = batch.row(index);
     if comptime![config.unmodified] {
-        if CUBE_POS_X == parts(config) {
-            batch.make_unmodified(&mut row);
-        }
+        batch.make_unmodified(&mut row, CUBE_POS_X == parts(config));
     }
     let mut keys = Reducer::<u32>::new(comptime![config.cube]);
     let mut prefix_sum = PrefixSum::new(comptime![config.cube]);
@@ -53,7 +51,7 @@ pub fn filter_candidates<F: Float, N: Size>(
     let mut result =
         RowResult { status: DONE, maximum, pivot: worst_rank(LOWEST), mass: 0, token: 0 };
     let scale = result.scale(&row);
-    if maximum == NAN_KEY || maximum == EXCLUDED || !row.slot.is_live() {
+    if maximum == NAN_KEY || maximum == EXCLUDED || !(row.slot.is_live() || row.is_unmodified) {
         result.status = INVALID;
     } else if row.is_greedy() {
         result.token = keys.min(own_first_at::<F, N>(&*batch, &row, own_max, maximum));

@@ -16,10 +16,11 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
     // Each branch reads its own row, so that the logits do not wait for the history's length.
     if chunk < batch.dense_chunks {
         let row = batch.row(index);
-        let tokens = batch.runs(&row, first_token(chunk), RUNS);
-        if comptime![batch.config.unmodified] {
-            summarise_unmodified::<F, N>(batch, index, chunk);
-        }
+        let tokens = if comptime![batch.config.unmodified] {
+            summarise_unmodified::<F, N>(batch, &row, chunk)
+        } else {
+            batch.runs(&row, first_token(chunk), RUNS)
+        };
         let maximum = max_key(&tokens);
         batch.set_chunk_max(&row, chunk, maximum);
         if row.is_greedy() {
@@ -52,16 +53,22 @@ pub fn scan<F: Float, N: Size>(batch: &mut Batch<F, N>, #[define(F)] _dtype: Ele
     }
 }
 
-/// Its loads repeat the row's own with no store between, so the compiler shares them.
+/// Returns the row's own tokens. No store comes between the two reads, so the compiler shares their loads.
 #[cube]
-fn summarise_unmodified<F: Float, N: Size>(batch: &mut Batch<F, N>, index: usize, chunk: u32) {
-    let mut row = batch.row(index);
-    batch.make_unmodified(&mut row);
-    let tokens = batch.runs(&row, first_token(chunk), RUNS);
-    let maximum = max_key(&tokens);
-    let sum = pairwise_sum(&exponentiate(&tokens, value_of(maximum), 1.0f32));
-    batch.set_chunk_max(&row, chunk, maximum);
-    batch.set_chunk_weight(&row, chunk, sum);
+fn summarise_unmodified<F: Float, N: Size>(
+    batch: &mut Batch<F, N>,
+    row: &Row,
+    chunk: u32,
+) -> Tokens {
+    let mut unmodified = batch.row(row.index);
+    batch.make_unmodified(&mut unmodified, true);
+    let logits = batch.runs(&unmodified, first_token(chunk), RUNS);
+    let maximum = max_key(&logits);
+    let sum = pairwise_sum(&exponentiate(&logits, value_of(maximum), 1.0f32));
+    let tokens = batch.runs(row, first_token(chunk), RUNS);
+    batch.set_chunk_max(&unmodified, chunk, maximum);
+    batch.set_chunk_weight(&unmodified, chunk, sum);
+    tokens
 }
 
 #[cube]

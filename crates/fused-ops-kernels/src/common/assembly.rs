@@ -10,6 +10,18 @@ pub fn has_ptx(#[comptime] capability: u32) -> comptime_type!(bool) {
     comptime![ptx_capability(&device) >= Some(capability)]
 }
 
+/// `value`, hidden from LLVM. That would otherwise compute what depends on it early or only once, and hold
+/// the results in registers that the assembler then spills.
+#[cube]
+pub fn opaque(value: u32) -> u32 {
+    if has_ptx(0u32) { moved(value) } else { value }
+}
+
+#[cube]
+fn moved(value: u32) -> u32 {
+    intrinsic!(|scope| ptx!(scope, "mov.b32 $out, $value;", value).returning())
+}
+
 /// For PTX that writes there.
 #[cube]
 pub fn output_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
@@ -45,6 +57,16 @@ fn address_in<T: CubePrimitive>(#[comptime] space: &str, pointer: *const T) -> u
 #[cube]
 pub fn load_shared(address: u32) -> f32 {
     intrinsic!(|scope| ptx!(scope, "ld.shared.f32 $out, [$address];", address).returning())
+}
+
+#[cube]
+pub fn load_shared_words(address: u32) -> Sequence<u32> {
+    intrinsic!(|scope| ptx!(scope, "ld.shared.v4.u32 $out, [$address];", address).returning_many(4))
+}
+
+#[cube]
+pub fn store_shared_words(address: u32, words: Vector<u32, Const<4>>) {
+    intrinsic!(|scope| ptx!(scope, "st.shared.v4.u32 [$address], $words;", address, words).emit())
 }
 
 #[cube]

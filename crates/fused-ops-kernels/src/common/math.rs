@@ -1,5 +1,5 @@
-//! The exponential and the reciprocal, by NVIDIA's special function unit where there is one. A result
-//! below the smallest normal f32 may be 0.
+//! Exponentials and reciprocals, by NVIDIA's special function unit where there is one. A result below
+//! the smallest normal f32 may be 0.
 
 use super::{assembly::has_ptx, extension::ptx::ptx};
 use cubecl::{intrinsic, prelude::*};
@@ -35,6 +35,17 @@ pub fn reciprocal(value: f32) -> f32 {
         let better = fma(guess, fma(error, error, error), guess);
         fma(better, fma(-value, better, 1.0), better)
     }
+}
+
+/// Two ulps. CubeCL's LLVM compiler would take a square root and divide, each with a slow path.
+#[cube]
+pub fn inverse_sqrt(value: f32) -> f32 {
+    if has_ptx(0u32) { approximate_root(value) } else { value.inverse_sqrt() }
+}
+
+#[cube]
+fn approximate_root(x: f32) -> f32 {
+    intrinsic!(|scope| ptx!(scope, "rsqrt.approx.f32 $out, $x;", x).pure().returning())
 }
 
 #[cube]

@@ -3,8 +3,8 @@
 //! The butterfly shuffles are unrolled at a comptime width. CubeCL's own loop over a run-time width
 //! is not unrolled, and a narrower width stays right on wider planes.
 
-use super::CubeShape;
-use cubecl::prelude::*;
+use super::{CubeShape, assembly::has_ptx, extension::ptx::ptx};
+use cubecl::{intrinsic, ir::UIntKind, prelude::*};
 
 /// Up to this many planes, reading all their results is quicker than a second round of shuffles.
 const FEW_PLANES: u32 = 16;
@@ -85,7 +85,25 @@ pub struct LaneSet {
 
 #[cube]
 fn reduce_plane<T: Numeric>(value: T, #[comptime] count: u32, #[comptime] operator: Operator) -> T {
-    reduce_lanes::<T>(value, comptime![LaneSet { spacing: 1, count }], operator)
+    let (dtype, has_redux) = (elem_type_of::<T>(), has_ptx(80u32));
+    if comptime![has_redux && count == 32 && dtype == ElemType::UInt(UIntKind::U32)] {
+        T::cast_from(redux(u32::cast_from(value), operator))
+    } else {
+        reduce_lanes::<T>(value, comptime![LaneSet { spacing: 1, count }], operator)
+    }
+}
+
+/// From Ampere on, one instruction reduces a plane's integers.
+#[cube]
+fn redux(value: u32, #[comptime] operator: Operator) -> u32 {
+    intrinsic!(|scope| {
+        let name = match operator {
+            Operator::Sum => "add",
+            Operator::Max => "max",
+            Operator::Min => "min",
+        };
+        ptx!(scope, format!("redux.sync.{name}.u32 $out, $value, -1;"), value).returning()
+    })
 }
 
 #[cube]

@@ -1,5 +1,6 @@
 //! The arithmetic of an RMS norm.
 
+use super::math::inverse_sqrt;
 use cubecl::prelude::*;
 
 /// The settings of a norm.
@@ -38,7 +39,7 @@ const fn power_of_two(exponent: i32) -> f32 {
 impl RmsParams {
     /// What a row with this sum of squares is multiplied by, if its [`rescale`](Self::rescale) is 1.
     pub fn factor(&self, squares: f32) -> f32 {
-        (squares * self.per_column + self.epsilon).inverse_sqrt()
+        inverse_sqrt(squares * self.per_column + self.epsilon)
     }
 
     /// 1, unless f32 cannot hold the row's squares. Then the row is multiplied by this, which is
@@ -53,7 +54,7 @@ impl RmsParams {
     pub fn rescaled_factor(&self, squares: f32, rescale: f32) -> f32 {
         let cubed = rescale * rescale * rescale;
         let epsilon = self.epsilon * cubed * cubed;
-        (squares * self.per_column + epsilon).inverse_sqrt() * (rescale * rescale)
+        inverse_sqrt(squares * self.per_column + epsilon) * (rescale * rescale)
     }
 
     /// Of a row with this sum.

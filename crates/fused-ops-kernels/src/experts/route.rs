@@ -296,13 +296,13 @@ impl Scores {
     /// The score of `expert`, which cannot be chosen again.
     fn take(&mut self, expert: u32) -> f32 {
         let layout = comptime![self.layout];
-        let mut score = 0.0f32;
+        let mut bits = 0u32;
         #[unroll(layout.unrolls())]
         for place in 0..comptime![layout.per_lane()] {
             let is_own = expert_at(place, layout) == expert;
-            score = select(is_own, self.values[place], score);
+            bits = select(is_own, u32::reinterpret(self.values[place]), bits);
             self.keys[place] = select(is_own, EXCLUDED, self.keys[place]);
         }
-        group_sum(score, comptime![layout.lanes])
+        from_bits(group_max::<u32>(bits, comptime![layout.lanes]))
     }
 }

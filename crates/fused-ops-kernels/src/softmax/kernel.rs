@@ -1,4 +1,5 @@
 use super::{
+    stash::Stash,
     stats::{PARTIAL_WORDS, Stats},
     tile::Tile,
 };
@@ -30,6 +31,9 @@ pub struct Extent {
     pub cube: CubeShape,
     #[cube(comptime)]
     pub values_per_unit: u32,
+    /// It is 0 unless a cube has a whole row, in vectors of 16 bytes.
+    #[cube(comptime)]
+    pub stashed_tiles: u32,
 }
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
@@ -54,15 +58,16 @@ pub fn softmax<F: Float, O: Float, N: Size>(
     let (inverse_temperature, greedy) = (inverse_temperature(temperature), is_zero(temperature));
     let row_partials = row * CUBE_COUNT_X as usize * PARTIAL_WORDS;
 
+    let stash = Stash::<F, N>::fill(input, extent, row);
     let mut tile = Tile::new(comptime![extent.values_per_unit], comptime![extent.cube.units]);
     let mut own = Stats::empty();
     if comptime![phase != Phase::Write] {
         for index in first_tile..last_tile {
-            tile.load::<F, N>(input, extent, row, index);
+            tile.load::<F, N>(input, &stash, extent, row, index);
             tile.accumulate::<N>(&mut own, inverse_temperature, greedy);
         }
     }
-    tile.load::<F, N>(input, extent, row, last_tile);
+    tile.load::<F, N>(input, &stash, extent, row, last_tile);
     let mut merged = Stats::empty();
     if comptime![phase == Phase::Write] {
         for split in range_stepped(UNIT_POS, CUBE_COUNT_X, CUBE_DIM) {
@@ -97,7 +102,7 @@ pub fn softmax<F: Float, O: Float, N: Size>(
 
         // Backwards, since the tiles read last are the likeliest to be in cache.
         for back in 0..last_tile - first_tile {
-            tile.load::<F, N>(input, extent, row, last_tile - 1 - back);
+            tile.load::<F, N>(input, &stash, extent, row, last_tile - 1 - back);
             if greedy {
                 tile.one_hot::<N>(total.first);
             } else {

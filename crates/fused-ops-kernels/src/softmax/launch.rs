@@ -44,6 +44,8 @@ impl Softmax<'_> {
             1 => (&[Phase::Whole], 1),
             _ => (&[Phase::Measure, Phase::Write], input.rows()),
         };
+        let has_whole_vectors = vector * input.dtype.size() == VECTOR_BYTES;
+        let stashed_tiles = plan.stashed_tiles(&hardware, input.width(), input.dtype.size());
         let partials = client.empty(partial_rows * cubes * PARTIAL_WORDS * size_of::<u32>());
         for &phase in phases {
             // `Measure` writes no result, so one kernel serves it in place and out of place.
@@ -70,6 +72,7 @@ impl Softmax<'_> {
                         tiles_per_cube as u32,
                         plan.cube,
                         plan.values_per_unit,
+                        if has_whole_vectors { stashed_tiles as u32 } else { 0 },
                     ),
                     phase,
                     [input.dtype, result.dtype],

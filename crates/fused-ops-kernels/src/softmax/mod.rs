@@ -5,6 +5,7 @@ mod backward;
 mod kernel;
 mod launch;
 mod plan;
+mod stash;
 mod stats;
 mod tile;
 

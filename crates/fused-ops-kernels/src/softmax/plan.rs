@@ -7,6 +7,8 @@ pub(super) const MAX_WIDTH: usize = 1 << 30;
 const MAX_VALUES_PER_UNIT: u32 = 32;
 /// A unit loads whole 16-byte vectors of the narrowest dtype.
 const MIN_VALUES_PER_UNIT: u32 = 8;
+/// Enough shared memory for a cube's reductions.
+const REDUCTION_BYTES: usize = 1024;
 /// Below this width a second launch costs more than it saves.
 const MIN_SPLIT_WIDTH: usize = 16_384;
 
@@ -72,6 +74,17 @@ impl SoftmaxPlan {
         let tiles = width.div_ceil((self.cube.units * self.values_per_unit) as usize).max(1);
         let tiles_per_cube = tiles.div_ceil(self.splits as usize);
         (tiles_per_cube, tiles.div_ceil(tiles_per_cube))
+    }
+
+    /// Those that fit in shared memory beside the reductions, of values of `size` bytes. Only the largest cube
+    /// has a processor to itself, and so may take it all.
+    pub(super) fn stashed_tiles(self, hardware: &Hardware, width: usize, size: usize) -> usize {
+        let (tiles, cubes) = self.division(width);
+        if !hardware.tensor_cores.wgmma || cubes > 1 || self.cube.units < hardware.max_units {
+            return 0;
+        }
+        let tile_bytes = (self.cube.units * self.values_per_unit) as usize * size;
+        (tiles - 1).min((hardware.shared_bytes - REDUCTION_BYTES) / tile_bytes)
     }
 
     fn guess(hardware: &Hardware, rows: usize, width: usize, cube: Option<CubeShape>) -> Self {

@@ -1,12 +1,14 @@
 //! The part of a row that is in registers.
 
-use super::{kernel::Extent, stats::Stats};
+use super::{kernel::Extent, stash::Stash, stats::Stats};
 use crate::common::{
-    cast::{narrow, to_f32},
-    math::exp,
+    assembly::opaque,
+    cast::narrow,
+    math::exp2,
     weight::*,
 };
 use cubecl::prelude::*;
+use std::f32::consts::LOG2_E;
 
 /// A unit's share of a tile. Its vectors are a cube's width apart, so that loads coalesce.
 #[derive(CubeType)]
@@ -51,19 +53,18 @@ impl Tile {
     pub fn load<F: Float, N: Size>(
         &mut self,
         input: &[Vector<F, N>],
+        stash: &Stash<F, N>,
         extent: &Extent,
         row: usize,
         tile: u32,
     ) {
         let lanes = N::value();
         let vectors = comptime![self.values_per_unit / lanes];
-        let last = (extent.width - 1) / lanes as u32;
         self.start = tile * CUBE_DIM * vectors as u32 + UNIT_POS;
+        let all = stash.read(input, extent, row, self.start);
         #[unroll]
         for vector in 0..vectors {
-            // Clamping instead of branching lets all the loads be in flight at once.
-            let at = min(self.start + vector as u32 * CUBE_DIM, last);
-            let loaded = to_f32::<F, N>(input[row * extent.input_stride + at as usize]);
+            let loaded = all[vector];
             #[unroll]
             for lane in 0..lanes {
                 self.values[vector * lanes + lane] = loaded.extract(lane);
@@ -93,11 +94,11 @@ impl Tile {
             maximum = max(maximum, self.values[index]);
         }
         if greedy && maximum > stats.maximum {
-            let mut earliest = 0usize;
+            let (mut earliest, wanted) = (0usize, from_bits(opaque(u32::reinterpret(maximum))));
             #[unroll]
             for back in 0..self.values_per_unit {
                 let index = comptime![self.values_per_unit - 1 - back];
-                earliest = select(self.values[index] == maximum, index, earliest);
+                earliest = select(self.values[index] == wanted, index, earliest);
             }
             stats.first = self.first_column::<N>() + self.offset::<N>(earliest);
         }
@@ -119,21 +120,23 @@ impl Tile {
     pub fn exponentiate(&mut self, maximum: f32, inverse_temperature: f32) {
         let mut base = max(maximum, f32::MIN);
         if u32::reinterpret(maximum) == INFINITY_BITS {
+            let infinity = from_bits(opaque(INFINITY_BITS));
             base = 0.0;
             #[unroll]
             for index in 0..self.values_per_unit {
-                self.values[index] = -gap(self.values[index], maximum);
+                self.values[index] = -gap(self.values[index], infinity);
             }
         }
+        let slope = min(inverse_temperature * LOG2_E, f32::MAX);
         #[unroll]
         for index in 0..self.values_per_unit {
-            self.values[index] = exp((self.values[index] - base) * inverse_temperature);
+            self.values[index] = exp2((self.values[index] - base) * slope);
         }
     }
 
     pub fn one_hot<N: Size>(&mut self, column: u32) {
         // An earlier column wraps round to an offset that no value has.
-        let offset = column - self.first_column::<N>();
+        let offset = opaque(column - self.first_column::<N>());
         #[unroll]
         for index in 0..self.values_per_unit {
             self.values[index] = select(self.offset::<N>(index) == offset, 1.0, 0.0);

@@ -4,7 +4,10 @@
 //! are taken in one order, whatever the number of units.
 
 use super::{batch::*, histogram::*, rank::*, tally::*};
-use crate::common::weight::{from_bits, gap};
+use crate::common::{
+    assembly::opaque,
+    weight::{from_bits, gap},
+};
 use cubecl::prelude::*;
 
 /// The threshold's bins grow with the gap below the max, from 2^-8 through 16 octaves.
@@ -56,7 +59,7 @@ pub fn visited(row: &Row, visit: u32, #[comptime] config: KernelConfig) -> u32 {
 
 #[cube]
 fn chunk_at(own_column: u32, level: u32, #[comptime] config: KernelConfig) -> u32 {
-    let column = UNIT_POS * comptime![config.columns_per_unit()] + own_column;
+    let column = opaque(UNIT_POS) * comptime![config.columns_per_unit()] + own_column;
     select(column < comptime![config.columns], level * comptime![config.columns] + column, u32::MAX)
 }
 

@@ -2,8 +2,13 @@ use super::{
     AttentionPlan, Context, MAX_HEADS,
     finish::FinishLaunch,
     kernel::{ExtentLaunch, attend},
-    latent::{Latent, RANGE_KEYS, attend_latent},
+    latent::{
+        RANGE_KEYS,
+        hopper::{self, attend_latent_hopper},
+        tiles::{Latent, attend_latent},
+    },
     paging::PagingLaunch,
+    plan::USUAL_FILL,
     ranges::Ranges,
     rows::CHUNK,
     score::Scoring,
@@ -65,12 +70,17 @@ impl Attention<'_> {
         let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
         let (kv_heads, is_fp8) = (self.kv_heads(), keys.fp8_scale.and(values.fp8_scale).is_some());
-        let latent = Half::of(dtype)
-            .filter(|_| self.is_latent && kv_heads == 1 && self.fits_tiles(&binder))
-            .and_then(|half| Latent::new(&hardware, half, [head_size, self.output.width()]));
-        if let Some(latent) = latent {
-            self.launch_latent(client, plan, latent, binder);
-            return Ok(());
+        let is_latent = self.is_latent && kv_heads == 1 && self.fits_tiles(&binder);
+        if let Some(half) = Half::of(dtype).filter(|_| is_latent) {
+            let sizes = [head_size, self.output.width()];
+            if !is_fp8 && hopper::fits(&hardware, sizes) {
+                self.launch_latent_on_hopper(client, plan, half, binder);
+                return Ok(());
+            }
+            if let Some(latent) = Latent::new(&hardware, half, sizes) {
+                self.launch_latent(client, plan, latent, binder);
+                return Ok(());
+            }
         }
 
         let half = Half::of(dtype).filter(|_| keys.fp8_scale.or(values.fp8_scale).is_none());
@@ -139,6 +149,40 @@ impl Attention<'_> {
                 Scoring::arg(self.code_scale(), self.soft_cap),
                 ranges.splitting(),
                 latent,
+                dtype,
+            ));
+        }
+        ranges.merge(client, binder.again());
+    }
+
+    fn launch_latent_on_hopper(
+        &self,
+        client: &Client,
+        plan: AttentionPlan,
+        half: Half,
+        mut binder: Binder,
+    ) {
+        let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
+        let head_blocks = heads.div_ceil(hopper::HEADS);
+        // A cube has a processor to itself, so it counts as all that usually share one.
+        let ranges = Ranges::new(self, client, plan, [head_blocks * USUAL_FILL, RANGE_KEYS]);
+        // SAFETY: as in `launch_latent`.
+        unsafe {
+            launch_or_collect!(attend_latent_hopper(
+                client,
+                row_grid(ranges.most, head_blocks),
+                CubeDim::new_1d(hopper::UNITS as u32),
+                binder.addresses,
+                CHUNK,
+                Store::word_vector(CHUNK),
+                binder.bind(self.queries),
+                binder.bind_as(self.output, hopper::PAIR),
+                self.stores[0].arg(dtype, head_size, CHUNK),
+                ranges.partials(),
+                self.paging(),
+                Scoring::arg(self.scale, self.soft_cap),
+                ranges.splitting(),
+                half,
                 dtype,
             ));
         }

@@ -8,7 +8,7 @@ use super::{
     score::INITIAL_MAX,
 };
 use crate::common::{
-    dependent_launch::await_earlier_kernels, grid::grid_item, math::exp, reduce::*, view::*,
+    dependent_launch::release_next_and_await_earlier, grid::grid_item, math::exp, reduce::*, view::*,
 };
 use cubecl::prelude::*;
 
@@ -46,17 +46,55 @@ impl<N: Size> Partials<N> {
         sums: HeadSums<N>,
         #[comptime] vectors: usize,
     ) {
-        let (coord, vector) = (task.coord(sums.head), sums.vector);
-        let index = self.entry(task.range, coord.head);
+        let factor = self.factor(task, sums.head, sums.maximum, sums.total, sums.vector == 0);
+        let mut scaled = Array::<Vector<f32, N>>::new(1usize);
+        scaled[0] = sums.sum * Vector::new(factor);
+        self.store::<F>(output, task, sums.head, sums.vector, &scaled, comptime![[1, 1, vectors]]);
+    }
+
+    /// What the sums of the task's `head` are multiplied by before they are stored. A unit that `records` also
+    /// stores their statistics.
+    pub fn factor(
+        &mut self,
+        task: &Task,
+        head: usize,
+        maximum: f32,
+        total: f32,
+        records: bool,
+    ) -> f32 {
+        let (coord, mut factor) = (task.coord(head), 1.0f32);
         if task.is_whole {
-            let factor = self.finish.factor(coord, sums.maximum, sums.total, vector == 0);
-            output.store(coord, vector, sums.sum * Vector::new(factor));
+            factor = self.finish.factor(coord, maximum, total, records);
+        } else if records {
+            let stats = self.stats_at(self.entry(task.range, coord.head));
+            self.stats[stats] = maximum;
+            self.stats[stats + 1] = total;
+        }
+        factor
+    }
+
+    /// Stores vectors of a head from `first` on, which have their [`factor`](Self::factor). `shape` is their
+    /// number, their spacing, and the vectors of a head.
+    pub fn store<F: Float>(
+        &mut self,
+        output: &mut Strided<F, N>,
+        task: &Task,
+        head: usize,
+        first: usize,
+        sums: &Array<Vector<f32, N>>,
+        #[comptime] shape: [usize; 3],
+    ) {
+        let (coord, count, spacing) = (task.coord(head), comptime![shape[0]], comptime![shape[1]]);
+        if task.is_whole {
+            #[unroll]
+            for index in 0..count {
+                output.store(coord, first + index * spacing, sums[index]);
+            }
         } else {
-            self.sums[index * vectors + vector] = sums.sum;
-            if vector == 0 {
-                let stats = self.stats_at(index);
-                self.stats[stats] = sums.maximum;
-                self.stats[stats + 1] = sums.total;
+            let start = self.entry(task.range, coord.head) * comptime![shape[2]] + first;
+            #[unroll]
+            for index in 0..count {
+                self.sums[start + index * spacing] = sums[index];
             }
         }
     }
@@ -174,7 +212,7 @@ pub fn merge_splits<F: Float, N: Size>(
     #[comptime] lanes: usize,
     #[define(F)] _dtype: ElemType,
 ) {
-    await_earlier_kernels();
+    release_next_and_await_earlier();
     let (wanted, lane) = (grid_item() / lanes, grid_item() % lanes);
     let item = min(wanted, items - 1);
     let (coord, vector) =

@@ -217,7 +217,8 @@ fn instruction(hardware: &Hardware) -> Option<Mma> {
 
 /// Units and depth.
 const SHAPES: [(usize, usize); 3] = [(128, 4), (64, 4), (256, 2)];
-const FILLS: [usize; 3] = [4, 2, 8];
+pub(super) const USUAL_FILL: usize = 4;
+const FILLS: [usize; 3] = [USUAL_FILL, 2, 8];
 
 impl fmt::Display for AttentionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,17 +1,17 @@
 use super::{
     PrefillPlan,
-    hopper::{self, prefill_hopper},
+    hopper::{self, maps::MapsLaunch, prefill_hopper},
     plan::Kernel,
     query_tile::{GroupingLaunch, most_tiles},
     tiles::{self, prefill_tiles},
 };
 use crate::{
     attention::{
-        Attention, AttentionPlan,
+        Attention, AttentionPlan, Context,
         rows::{CHUNK, QUAD},
         score::Scoring,
     },
-    common::{Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid},
+    common::{Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid, view::whole_buffer},
     kv_cache::Store,
 };
 use cubecl::prelude::*;
@@ -31,7 +31,7 @@ impl Attention<'_> {
         let (kv_heads, sequences) = (self.kv_heads(), self.table.rows());
         let group = heads / kv_heads;
         macro_rules! launch {
-            ($kernel:ident, $grid:expr, $tiles:expr, $stored:expr, $settings:expr) => {
+            ($kernel:ident, $grid:expr, $tiles:expr, $stored:expr, $settings:expr $(, $maps:expr)?) => {
                 // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
                 // their agreement. The kernel clamps each start, length, token and page.
                 unsafe {
@@ -46,6 +46,7 @@ impl Attention<'_> {
                         binder.bind_as(self.output, $stored),
                         keys.arg(dtype, kv_heads * head_size, CHUNK),
                         values.arg(dtype, kv_heads * head_size, CHUNK),
+                        $($maps,)?
                         self.finish(),
                         self.paging(),
                         Scoring::arg(scale, self.soft_cap),
@@ -57,16 +58,18 @@ impl Attention<'_> {
             };
         }
         match plan.0 {
-            Kernel::Hopper(settings) if fits_tiles => {
+            Kernel::Hopper(mut settings) if fits_tiles => {
                 let count = most_tiles(tokens * group, sequences, hopper::ROWS);
                 let persistent = (count * kv_heads).min(hardware.processors as usize);
-                launch!(
-                    prefill_hopper,
-                    CubeCount::new_1d(persistent as u32),
-                    count,
-                    CHUNK,
-                    settings
-                );
+                if hardware.tensor_cores.tensor_maps && keys.rows <= i32::MAX as usize {
+                    let is_paged = self.context != Context::Queries;
+                    settings = settings.with_boxes(if is_paged { self.page_size } else { hopper::ROWS });
+                }
+                let words = client.empty((persistent * settings.map_bytes()).max(4));
+                let maps =
+                    MapsLaunch::new(whole_buffer(&words, 4), keys.rows as u32, keys.width as u32);
+                let grid = CubeCount::new_1d(persistent as u32);
+                launch!(prefill_hopper, grid, count, CHUNK, settings, maps);
             }
             Kernel::Tiles(settings) if fits_tiles => {
                 let count = most_tiles(tokens * group, sequences, tiles::ROWS);

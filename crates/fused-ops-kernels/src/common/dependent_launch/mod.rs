@@ -9,6 +9,7 @@ use cubecl::{intrinsic, prelude::*};
 
 /// The first compute capability that has it.
 const CAPABILITY: u32 = 90;
+const BLACKWELL: u32 = 100;
 
 /// Makes a launch, whose kernel must call [`await_earlier_kernels`].
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
@@ -30,6 +31,22 @@ pub fn await_earlier_kernels() {
         // Compilers take a load from a read-only buffer to be free to move, but not out of a loop.
         while wait() == u32::MAX {}
     }
+}
+
+/// For a short kernel between two GEMMs, in place of [`await_earlier_kernels`]. The second then starts on
+/// its weights as soon as the first leaves a processor. On Hopper it has one cube for each, so they cannot crowd.
+#[cube]
+pub fn release_next_and_await_earlier() {
+    let (is_hopper_or_later, is_later) = (has_ptx(CAPABILITY), has_ptx(BLACKWELL));
+    if comptime![is_hopper_or_later && !is_later] {
+        release_next();
+    }
+    await_earlier_kernels();
+}
+
+#[cube]
+fn release_next() {
+    intrinsic!(|scope| ptx!(scope, "griddepcontrol.launch_dependents;").emit())
 }
 
 /// Then lets the next kernel launch. Any sooner, cubes would crowd onto the first processors to come

@@ -40,7 +40,15 @@ pub fn chunk(target: u32, source: u64, valid: u32) {
     })
 }
 
-/// Arrives at `barrier` once all of this unit's [`chunk`]s so far have landed.
+/// The same for four bytes.
+#[cube]
+pub fn word(target: u32, source: u64) {
+    intrinsic!(|scope| {
+        ptx!(scope, "cp.async.ca.shared.global [$target], [$source], 4;", target, source).emit()
+    })
+}
+
+/// Arrives at `barrier` once all of this unit's [`chunk`]s and [`word`]s so far have landed.
 #[cube]
 pub fn arrive_after_chunks(barrier: u32) {
     intrinsic!(|scope| {

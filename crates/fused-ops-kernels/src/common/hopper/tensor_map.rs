@@ -69,7 +69,15 @@ pub fn publish(draft: u32, map: u64) {
     })
 }
 
-/// As [`bulk`](super::copy::bulk), for the box whose first column and row are `corner`.
+/// A box's first column and row.
+#[cube]
+pub fn corner(column: u32, row: u32) -> Vector<u32, Const<2>> {
+    let mut corner = Vector::<u32, Const<2>>::new(column);
+    corner.insert(1usize, row);
+    corner
+}
+
+/// As [`bulk`](super::copy::bulk), for the box at a [`corner`].
 #[cube]
 pub fn copy_box(
     target: u32,

@@ -4,13 +4,15 @@
 //! A lane's accumulators are, for each 8 columns, two of its row and then two of the row 8 further on.
 //! They may not be touched from [`fence`] until they have been waited for.
 
-use crate::common::{extension::ptx::ptx, mma::Half};
+use crate::common::{cast::narrow, extension::ptx::ptx, mma::Half, reduce::LaneSet};
 use cubecl::{intrinsic, prelude::*};
 
 /// The rows of an instruction.
 pub const GROUP_ROWS: usize = 64;
 /// In a warpgroup.
 pub const GROUP_UNITS: usize = 128;
+/// Those that share a row's accumulators.
+pub const ROW_LANES: LaneSet = LaneSet { spacing: 1, count: 4 };
 /// In a row of 128 bytes.
 pub const STEPS: usize = 4;
 /// What a step adds to a [`matrix_offset`].
@@ -101,6 +103,24 @@ impl Accumulators {
     pub fn pin(&mut self) {
         let after = through(comptime![String::new()], &self.registers());
         self.assign(&after);
+    }
+
+    /// Multiplies each of the lane's two rows by its own factor.
+    pub fn scale_rows(&mut self, factors: &Array<f32>) {
+        #[unroll]
+        for index in 0..self.count {
+            self.values[index] *= factors[index / 2 % 2];
+        }
+    }
+
+    /// Eight from `first` on, rounded to 16 bits, as an instruction's left operand.
+    pub fn fragment<F: Float>(&self, #[comptime] first: usize) -> Vector<u32, Const<4>> {
+        let mut values = Vector::<f32, Const<8>>::empty();
+        #[unroll]
+        for index in 0..8usize {
+            values.insert(index, self.values[first + index]);
+        }
+        Vector::<u32, Const<4>>::reinterpret(narrow::<F, Const<8>>(values))
     }
 
     fn registers(&self) -> Sequence<f32> {

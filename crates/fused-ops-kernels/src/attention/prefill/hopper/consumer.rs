@@ -12,20 +12,17 @@ use crate::{
     },
     common::{
         assembly::load_shared,
-        cast::narrow,
         hopper::{
             barrier, copy,
             pipeline::Cursor,
-            wgmma::{self, Accumulators, GROUP_ROWS, GROUP_UNITS, Operands, STEP_OFFSET, STEPS},
+            wgmma::{self, Accumulators, GROUP_ROWS, GROUP_UNITS, Operands, ROW_LANES, STEP_OFFSET, STEPS},
         },
-        reduce::LaneSet,
         view::Strided,
         weight::{NEG_INFINITY_BITS, from_bits},
     },
 };
 use cubecl::prelude::*;
 
-const ROW_LANES: LaneSet = LaneSet { spacing: 1, count: 4 };
 /// The keys, or the columns, of one instruction along K.
 const DEPTH: usize = 16;
 /// In a row of a panel, in the units of a descriptor.
@@ -72,11 +69,16 @@ pub fn consume<F: Float, N: Size>(
         rows.weigh(&mut scores, &present, &tile, 0u32, scoring);
         rows.keep_weights::<F>(&scores);
 
+        let mut values_were_boxes = false;
         for block in 1..blocks {
             rings.keys.pipeline.wait_full(&key_cursor);
             rings.values.pipeline.wait_full(&value_cursor);
-            barrier::fence_async_proxy();
             let present = read_mask(rings, &key_cursor);
+            let keys_were_boxes = comptime![plan.box_rows > 0].runtime() && is_whole(&present);
+            if !(keys_were_boxes && values_were_boxes) {
+                barrier::fence_async_proxy();
+            }
+            values_were_boxes = keys_were_boxes;
             rows.sums.pin();
             await_turn(group);
             let mut scores = start_scores(queries, rings.keys.stage(&key_cursor), plan);
@@ -95,7 +97,7 @@ pub fn consume<F: Float, N: Size>(
             rings.values.pipeline.advance(&mut value_cursor);
             rows.keep_weights::<F>(&scores);
             if plane_any(corrections[0] != 1.0 || corrections[1] != 1.0) {
-                rows.scale(&corrections);
+                rows.sums.scale_rows(&corrections);
             }
         }
 
@@ -107,7 +109,7 @@ pub fn consume<F: Float, N: Size>(
         rows.sums.wait(0usize);
         rings.values.pipeline.release(&value_cursor);
         rings.values.pipeline.advance(&mut value_cursor);
-        rows.scale(&factors);
+        rows.sums.scale_rows(&factors);
         store::<F, N>(output, &rows.sums, rings, &query_cursor, &tile, plane, plan);
         rings.queries.pipeline.release(&query_cursor);
         rings.queries.pipeline.advance(&mut query_cursor);
@@ -137,6 +139,11 @@ fn read_mask(rings: &Rings, cursor: &Cursor) -> Array<u32> {
     words
 }
 
+#[cube]
+fn is_whole(present: &Array<u32>) -> bool {
+    present[0] & present[1] & present[2] & present[3] == u32::MAX
+}
+
 /// Starts the products of the warpgroup's queries, at that offset, with the stage of keys at `keys`.
 #[cube]
 fn start_scores(queries: u32, keys: u32, #[comptime] plan: Hopper) -> Accumulators {
@@ -157,17 +164,6 @@ fn start_scores(queries: u32, keys: u32, #[comptime] plan: Hopper) -> Accumulato
     }
     wgmma::commit();
     scores
-}
-
-/// Eight of a lane's accumulators from `first` on, as an instruction's fragment.
-#[cube]
-fn packed<F: Float>(accumulators: &Accumulators, #[comptime] first: usize) -> Chunk {
-    let mut values = Vector::<f32, Const<8>>::empty();
-    #[unroll]
-    for index in 0..8usize {
-        values.insert(index, accumulators.values[first + index]);
-    }
-    Chunk::reinterpret(narrow::<F, Const<8>>(values))
 }
 
 /// The lowest `count` bits, of which there may be more than 32, or fewer than none.
@@ -220,8 +216,7 @@ impl Rows {
             scores.values[index] = scoring.unscaled(scores.values[index]);
         }
         let first = tile.start + block as usize * ROWS;
-        let is_whole = present[0] & present[1] & present[2] & present[3] == u32::MAX;
-        if !is_whole || first < tile.common_start || first + ROWS > tile.common_end {
+        if !is_whole(present) || first < tile.common_start || first + ROWS > tile.common_end {
             self.mask(scores, present, block as i32 * ROWS as i32);
         }
         let (mut corrections, half) = (Array::<f32>::new(2usize), comptime![self.plan.half]);
@@ -287,7 +282,7 @@ impl Rows {
     fn keep_weights<F: Float>(&mut self, weights: &Accumulators) {
         #[unroll]
         for step in 0..ROWS / DEPTH {
-            self.weights[step] = packed::<F>(weights, comptime![step * 8]);
+            self.weights[step] = weights.fragment::<F>(comptime![step * 8]);
         }
     }
 
@@ -303,13 +298,6 @@ impl Rows {
             self.sums.multiply_add::<Chunk>(self.weights[step], right, operands);
         }
         wgmma::commit();
-    }
-
-    fn scale(&mut self, factors: &Array<f32>) {
-        #[unroll]
-        for index in 0..comptime![self.sums.count] {
-            self.sums.values[index] *= factors[index / 2 % 2];
-        }
     }
 
     fn factors(
@@ -354,7 +342,7 @@ fn store<F: Float, N: Size>(
     for run in 0..comptime![plan.head_size / DEPTH] {
         let place = swizzled(first_row + lane % 16, 2 * run + lane / 16);
         let address = rings.queries.stage(cursor) + (place * CHUNK_BYTES) as u32;
-        copy::store_fragment(address, packed::<F>(sums, comptime![run * 8]));
+        copy::store_fragment(address, sums.fragment::<F>(comptime![run * 8]));
     }
     barrier::sync_lanes();
     #[unroll]

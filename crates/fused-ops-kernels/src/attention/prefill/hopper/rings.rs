@@ -36,6 +36,8 @@ pub struct Rings {
     pub queries: Ring,
     pub keys: Ring,
     pub values: Ring,
+    /// Of the tensor maps.
+    pub drafts: u32,
     masks: u32,
 }
 
@@ -60,12 +62,15 @@ impl Rings {
             (comptime![256 / plan.head_size], comptime![ROWS * plan.head_size * 2]);
         // Values are held longest, so they get the room that is left.
         let all = comptime![QUERY_STAGES + 2 * stages + 1];
-        let bytes = comptime![all * (stage_bytes + BARRIER_BYTES) + stages * MASK_WORDS * 4];
+        let bytes = comptime![
+            all * (stage_bytes + BARRIER_BYTES) + plan.map_bytes() + stages * MASK_WORDS * 4
+        ];
         // The swizzle repeats every 1,024 bytes.
         let memory =
             Shared::<[Chunk]>::new_aligned_slice(comptime![bytes / CHUNK_BYTES], 1024usize);
         let base = shared_address::<Chunk>(&memory);
-        let barriers = base + comptime![(all * stage_bytes) as u32];
+        let drafts = base + comptime![(all * stage_bytes) as u32];
+        let barriers = drafts + comptime![plan.map_bytes() as u32];
         let queries = ring(base, barriers, 0usize, QUERY_STAGES, stage_bytes, GROUP_UNITS);
         let keys =
             ring(base, barriers, QUERY_STAGES, stages, stage_bytes, GROUP_UNITS + MASK_WORDS);
@@ -83,6 +88,7 @@ impl Rings {
             queries,
             keys,
             values,
+            drafts,
             masks: barriers + comptime![(all * BARRIER_BYTES) as u32],
         }
     }

@@ -1,28 +1,26 @@
-//! Absorbed latent attention (MLA) on any [`Mma`]: one wide key for all heads, whose first columns are
-//! also the value.
+//! The kernel on any [`Mma`].
 //!
 //! A cube takes 16 heads of a query and one KV range, a block of 16 keys at a time. One plane's registers
 //! cannot hold the sums of whole values, so the planes share out the columns: of the scores, whose
 //! parts they then add up in shared memory, and of the values.
 
-use super::{
-    indexing::Task,
-    kv_range::KvRange,
-    merge::{HeadSums, Partials},
-    paging::Paging,
-    row_softmax::RowSoftmax,
-    rows::*,
-    score::{INITIAL_MAX, Scoring},
-    split::Splitting,
-};
+use super::{VALUE_SIZE, open_task};
 use crate::{
+    attention::{
+        kv_range::KvRange,
+        merge::{HeadSums, Partials},
+        paging::Paging,
+        row_softmax::RowSoftmax,
+        rows::*,
+        score::{INITIAL_MAX, Scoring},
+        split::Splitting,
+    },
     common::{
         Half, Hardware,
         cast::narrow,
         dependent_launch::await_earlier_kernels,
-        grid::grid_row,
         mma::{self, Fragment, Mma, ROWS, line, part},
-        view::{RowCoord, Strided},
+        view::Strided,
         weight::{NEG_INFINITY_BITS, from_bits},
     },
     kv_cache::store::{Fetched, StoreView},
@@ -32,9 +30,6 @@ use cubecl::prelude::*;
 const PLANES: usize = 4;
 /// In a block.
 const KEYS: usize = 16;
-const VALUE_SIZE: usize = 512;
-/// A KV range is a multiple of these many keys, as its partial results take as many bytes as 28 of them.
-pub const RANGE_KEYS: usize = 4 * KEYS;
 
 type Quad = Vector<f32, Const<QUAD>>;
 
@@ -295,19 +290,10 @@ pub fn attend_latent<F: Float, N: Size, W: Size>(
 ) {
     await_earlier_kernels();
     let (mma, half) = (comptime![plan.mma], comptime![plan.half]);
-    let (range, plane_lanes) = (grid_row(), comptime![mma.lanes() as u32]);
-    let split = splitting.find(paging, range, RANGE_KEYS, plane_lanes);
-    if split.count == 0 {
-        terminate!();
-    }
-    if splitting.ranges > 0 && split.number == 0 && CUBE_POS_X == 0 && UNIT_POS == 0 {
-        partials.set_ranges(split.item, range, split.count);
-    }
-    let first = RowCoord { token: split.item, head: CUBE_POS_X as usize * ROWS };
-    let task = Task { first, range, is_whole: split.count == 1 };
-    let slot_stride = comptime![plan.chunks].runtime();
-    let kv_range = KvRange::new(paging, &split, 0, slot_stride, RANGE_KEYS, plane_lanes);
-    let heads = partials.heads() - first.head;
+    let (chunks, plane_lanes) = (comptime![plan.chunks], comptime![mma.lanes() as u32]);
+    let (task, kv_range) = open_task::<N>(partials, paging, splitting, ROWS, chunks, plane_lanes);
+    let slot_stride = chunks.runtime();
+    let heads = partials.heads() - task.first.head;
 
     let (lane_rows, lanes) = (comptime![mma.lane_rows()], comptime![mma.line_lanes()]);
     let (steps, runs) = (comptime![plan.steps()], comptime![plan.runs()]);

@@ -95,6 +95,13 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
     if dtype == DType::BF16 {
         like_deepseek(&options, device)?;
     }
+    let gate_up = Tensor::empty([2 * layer.inner, layer.hidden], (device, dtype));
+    for rows in [1, 4096] {
+        let input = Tensor::<2>::empty([rows, layer.hidden], (device, dtype));
+        gated_linear(input, gate_up.clone(), Activation::SiluAndMul, Default::default())
+            .narrow(0, 0, 1)
+            .try_into_vec_as::<f32>()?;
+    }
     let grammar = Tensor::empty([1, VOCAB / 32], (device, DType::I32));
     let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
     let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;

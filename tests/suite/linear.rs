@@ -7,7 +7,7 @@ use burn::{
     nn::LinearLayout,
     tensor::{DType, Device, Tensor},
 };
-use burn_fused_ops::{LinearOptions, Plan, linear, linear_with, nn};
+use burn_fused_ops::{Activation, LinearOptions, Plan, gated_linear, linear, linear_with, nn};
 use fused_ops_reference::{self as reference, Expected};
 
 pub fn register(suite: &mut Suite) {
@@ -19,7 +19,8 @@ pub fn register(suite: &mut Suite) {
         "linear::extreme_values_stay_in_their_rows",
         extreme_values_stay_in_their_rows,
     );
-    tests!(suite, Needs::Nothing; empty_sides_work, wrong_calls_are_named, burns_records_load);
+    suite.for_each_dtype("linear::every_plan_gates", every_plan_gates);
+    tests!(suite, Needs::Nothing; a_layer_activates_with_or_without_a_bias, empty_sides_work, wrong_calls_are_named, burns_records_load);
     tests!(suite, Needs::Matmul; tracked_tensors_have_gradients);
     tests!(suite, Needs::Large(DType::BF16); many_tiles_match_the_reference);
 }
@@ -57,10 +58,46 @@ fn every_plan_matches_the_reference(device: &Device, dtype: DType) {
     check_plans([19, 40, 328], true, dtype, device);
 }
 
+fn want_gated(both: Vec<Vec<Expected>>, activation: reference::Activation) -> Vec<Vec<Expected>> {
+    let of_row = |row: Vec<Expected>| {
+        let (gates, ups) = row.split_at(row.len() / 2);
+        gates.iter().zip(ups).map(|(&gate, &up)| activation.gated(gate, up)).collect()
+    };
+    both.into_iter().map(of_row).collect()
+}
+
+fn check_gated_plans(shape @ [tokens, rows, inputs]: [usize; 3], dtype: DType, device: &Device) {
+    let (input, weight) =
+        (noise([tokens, inputs], dtype, 1, device), noise([rows, inputs], dtype, 2, device));
+    let both = want(&read(input.clone()), &read(weight.clone()), None);
+    let want = want_gated(both, reference::Activation::Silu);
+    for plan in Plan::for_linear(shape, dtype, device) {
+        let options = LinearOptions::default().with_plan(plan);
+        let got = gated_linear(input.clone(), weight.clone(), Activation::SiluAndMul, options);
+        assert_rows(got, want.clone(), &format!("gated {shape:?}, {plan}"));
+    }
+}
+
+fn every_plan_gates(device: &Device, dtype: DType) {
+    check_gated_plans([19, 2 * 37, 136], dtype, device);
+}
+
+fn a_layer_activates_with_or_without_a_bias(device: &Device) {
+    let (input, weight) = (noise([3, 24], DType::F32, 1, device), noise([10, 24], DType::F32, 2, device));
+    for bias in [None, Some(noise([10], DType::F32, 3, device))] {
+        let biases = bias.clone().map(|bias| read(bias).concat());
+        let both = want(&read(input.clone()), &read(weight.clone()), biases.as_deref());
+        let layer = nn::Linear::from_weight(weight.clone(), bias);
+        let got = layer.forward_activated(input.clone(), Activation::GeluTanhAndMul);
+        assert_rows(got, want_gated(both, reference::Activation::GeluTanh), "a gated layer");
+    }
+}
+
 /// More tiles than processors, more blocks than stages, and rows that cannot be stored in bulk.
 fn many_tiles_match_the_reference(device: &Device) {
     check_plans([1100, 4104, 128], false, DType::BF16, device);
     check_plans([130, 261, 4608], true, DType::BF16, device);
+    check_gated_plans([300, 2 * 1000, 1216], DType::BF16, device);
 }
 
 /// With the smallest subnormal of f16, which MI200's matrix cores would flush.
@@ -76,6 +113,9 @@ fn empty_sides_work(device: &Device) {
     let zeros = |shape: [usize; 2]| Tensor::<2>::zeros(shape, device);
     assert_eq!(linear(zeros([0, 4]), zeros([3, 4]), None).dims(), [0, 3]);
     assert_eq!(linear(zeros([2, 4]), zeros([0, 4]), None).dims(), [2, 0]);
+    let gated = |input, weight| gated_linear(input, weight, Activation::SiluAndMul, Default::default());
+    assert_eq!(gated(zeros([0, 4]), zeros([6, 4])).dims(), [0, 3]);
+    assert_eq!(read(gated(zeros([1, 0]), zeros([4, 0]))), [[0.0; 2]]);
     let bias = Tensor::from_floats([1.0, 2.0], device);
     assert_eq!(read(linear(zeros([2, 0]), zeros([2, 0]), Some(bias))), [[1.0, 2.0]; 2]);
 }
@@ -89,6 +129,9 @@ fn wrong_calls_are_named(device: &Device) {
     assert_panics("a bias of 3", || {
         linear(zeros([1, 4]), zeros([3, 4]), Some(Tensor::zeros([4], device)))
     });
+    let gated = |rows, activation| gated_linear(zeros([1, 4]), zeros([rows, 4]), activation, Default::default());
+    assert_panics("an even number of rows", || gated(3, Activation::SiluAndMul));
+    assert_panics("a gated activation", || gated(4, Activation::GeluQuick));
     assert_panics("at most 1048576 inputs", || {
         linear(zeros([0, 1 << 21]), zeros([0, 1 << 21]), None)
     });

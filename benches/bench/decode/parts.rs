@@ -32,31 +32,28 @@ pub fn times(
         let quantized = quantize_fp8(input.clone());
         let op = |layer: &Block| match pick(layer) {
             Projection::Fp8(layer) => layer.forward(quantized.clone()),
+            Projection::Float(layer) if name == "gate_up" => {
+                layer.forward_activated(input.clone(), Activation::SiluAndMul)
+            }
             float => float.forward(input.clone()),
         };
         times.push((name, count * graph_time(device, layers, op)?));
     }
 
-    let [norms, gates] = if model.is_fp8() {
-        times.push((
-            "quantize",
-            count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?,
-        ));
-        [
-            graph_time(device, layers, |layer| {
-                layer.mlp_norm.forward_add_fp8(hidden.clone(), hidden.clone())
-            })?,
-            graph_time(device, layers, |_| silu_and_mul_fp8(gate_up.clone()))?,
-        ]
+    let norms = if model.is_fp8() {
+        times.extend([
+            ("quantize", count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?),
+            ("gate", count * graph_time(device, layers, |_| silu_and_mul_fp8(gate_up.clone()))?),
+        ]);
+        graph_time(device, layers, |layer| {
+            layer.mlp_norm.forward_add_fp8(hidden.clone(), hidden.clone())
+        })?
     } else {
-        [
-            graph_time(device, layers, |layer| {
-                layer.mlp_norm.forward_add(hidden.clone(), hidden.clone())
-            })?,
-            graph_time(device, layers, |_| silu_and_mul(gate_up.clone()))?,
-        ]
+        graph_time(device, layers, |layer| {
+            layer.mlp_norm.forward_add(hidden.clone(), hidden.clone())
+        })?
     };
-    times.extend([("norms", (2.0 * count + 1.0) * norms), ("gate", count * gates)]);
+    times.push(("norms", (2.0 * count + 1.0) * norms));
 
     let ints = |len: usize| Tensor::<1, Int>::arange(0..len as i64, (device, DType::I32));
     let lengths = Tensor::<1, Int>::full([batch], CONTEXT as i32, (device, DType::I32));

@@ -60,7 +60,7 @@ pub use ops::{
     gemm::{Fp8Weights, GemmOptions},
     kv_cache::{Downcast, Fp8Buffer, KvCache, KvCacheConfig, downcast_fp8},
     layer_norm::{LayerNormOptions, add_layer_norm, layer_norm},
-    linear::{LinearOptions, batched_linear, linear, linear_with},
+    linear::{LinearOptions, batched_linear, gated_linear, linear, linear_with},
     quantize::{Fp8Activations, add_rms_norm_fp8, quantize_fp8, rms_norm_fp8, silu_and_mul_fp8},
     rms_norm::{NormOptions, Normed, add_rms_norm, add_rms_norm_into, rms_norm, rms_norm_into},
     rope::{PackedQkv, RopeScaling, Yarn},

@@ -3,6 +3,9 @@
 use crate::bounds::{EPSILON, Expected};
 use std::f64::consts::{PI, SQRT_2};
 
+/// No gate's slope is steeper.
+const STEEPEST: f64 = 1.13;
+
 /// A function of each element.
 #[derive(Debug, Clone, Copy)]
 #[allow(missing_docs, reason = "named as in the contract")]
@@ -21,6 +24,14 @@ impl Activation {
         }
         let (gates, ups) = row.split_at(row.len() / 2);
         gates.iter().zip(ups).map(|(&gate, &up)| self.times(gate.into(), up.into())).collect()
+    }
+
+    /// The activation of `gate` times `up`, with both their errors carried through.
+    pub fn gated(self, gate: Expected, up: Expected) -> Expected {
+        let Expected { value, slack } = self.times(gate.value, up.value);
+        let carried =
+            STEEPEST * gate.slack * (up.value.abs() + up.slack) + gate.value.abs() * up.slack;
+        Expected { value, slack: slack + carried }
     }
 
     /// The gradient of that row, given that of its activation.
@@ -60,7 +71,7 @@ impl Activation {
         }
     }
 
-    pub(crate) fn times(self, x: f64, up: f64) -> Expected {
+    fn times(self, x: f64, up: f64) -> Expected {
         let scale = x * up;
         // Roundings in an exponent become a relative error in proportion to it. Past f32's range
         // the sigmoid is 0.

@@ -6,8 +6,6 @@ use crate::{
     gemm::BLOCK,
 };
 
-/// No gate's slope is steeper.
-const STEEPEST: f64 = 1.13;
 /// NVIDIA's FP8 instructions cut each of a block's addends to 14 bits of the largest.
 const FP8_SUM_ERROR: f64 = 1.0 / 8192.0;
 
@@ -117,12 +115,7 @@ impl Expert<'_> {
         let input: Vec<Expected> = input.iter().copied().map(Expected::exactly).collect();
         let both = self.project(&input, self.gate_up);
         let (gates, ups) = both.split_at(both.len() / 2);
-        let gate = |(gate, up): (&Expected, &Expected)| {
-            let Expected { value, slack } = self.activation.times(gate.value, up.value);
-            let carried =
-                STEEPEST * gate.slack * (up.value.abs() + up.slack) + gate.value.abs() * up.slack;
-            self.rounded(Expected { value, slack: slack + carried })
-        };
+        let gate = |(&gate, &up)| self.rounded(self.activation.gated(gate, up));
         let mut gated: Vec<Expected> = gates.iter().zip(ups).map(gate).collect();
         for block in gated.chunks_mut(BLOCK).filter(|_| self.is_fp8) {
             let size = |own: &Expected| own.value.abs() + own.slack;

@@ -145,7 +145,9 @@ fn many_tiles_match_the_reference(device: &Device) {
         (0..1100).map(|token| vec![token % 7, 7 + token * token % 9, 16, token % 19]),
     );
     for is_fp8 in [false, true] {
-        Case::new([17, 264, 136], DType::BF16, is_fp8, device).check_every_plan(&ids);
+        let case = Case::new([17, 264, 136], DType::BF16, is_fp8, device);
+        case.check_every_plan(&ids);
+        case.check_every_plan(&[vec![16, -1, 3, 17, 3, 0]]);
     }
 }
 
@@ -165,6 +167,7 @@ fn an_id_out_of_range_adds_nothing(device: &Device) {
         let case = Case::new([4, 8, 4], DType::F32, is_fp8, device);
         let ids = [vec![-1, 2, 4], vec![i32::MIN, i32::MAX, 4], vec![3, 0, 1]];
         case.check(case.input(3), &ids, &[Plan::default()]);
+        case.check(case.input(1), &[vec![4, 1, -1, 1]], &[Plan::default()]);
 
         let weights = f32s(&[[NAN, 1.0, INF]], device);
         let routing = Routing::new(case.routing(&ids[..1]).ids, weights);

@@ -36,6 +36,10 @@ impl Mlp {
         gate: Activation,
     ) -> (Tensor<2>, Tensor<2>) {
         match self {
+            Self::Dense([Projection::Float(gate_up), down]) => {
+                let (normed, residual) = stream.normed(norm);
+                (down.forward(gate_up.forward_activated(normed, gate)), residual)
+            }
             Self::Dense([gate_up, down]) => {
                 let (both, residual) = stream.projected(norm, gate_up);
                 (down.forward_gated(gate, both), residual)

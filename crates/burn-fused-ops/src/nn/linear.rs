@@ -1,7 +1,10 @@
 //! A linear layer, with the fields of Burn's.
 
 use crate::{
-    ops::linear::linear,
+    ops::{
+        activation::{Activation, activate},
+        linear::{LinearOptions, gated_linear, linear},
+    },
     support::{
         checkpoint::{Checkpoint, flawed},
         error::{Error, require, require_buffer},
@@ -144,6 +147,19 @@ impl Linear {
     #[track_caller]
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Tensor<D> {
         linear(input, self.weight.val().transpose(), self.bias.as_ref().map(Param::val))
+    }
+
+    /// The `activation` of [`forward`](Self::forward). With a gate and no bias, that is [`gated_linear`].
+    #[track_caller]
+    pub fn forward_activated<const D: usize>(
+        &self,
+        input: Tensor<D>,
+        activation: Activation,
+    ) -> Tensor<D> {
+        if self.bias.is_some() || !activation.is_gated() {
+            return activate(None, self.forward(input), activation);
+        }
+        gated_linear(input, self.weight.val().transpose(), activation, LinearOptions::default())
     }
 }
 

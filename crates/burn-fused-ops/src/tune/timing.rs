@@ -129,7 +129,12 @@ impl Timer {
             let Some(graph) = &graph else { return run().wait().map(|()| start.elapsed()) };
             // SAFETY: the harness and the inputs outlive the graph, and nothing else uses them. Its
             // capture launched all that Fusion held.
-            let timed = client.profile(|| unsafe { graph.replay() }, "tuning");
+            let replay = || unsafe { graph.replay() };
+            // The device works on this while the host opens the window, so the host's delay is not timed.
+            if calls > 1 {
+                replay()?;
+            }
+            let timed = client.profile(replay, "tuning");
             let (replayed, window) =
                 timed.map_err(|error| Error::Launch(ErrorSource::new(error)))?;
             let ticks = cubecl::future::block_on(window.resolve());

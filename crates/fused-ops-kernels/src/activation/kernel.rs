@@ -1,5 +1,5 @@
 use crate::common::{
-    dependent_launch::await_earlier_kernels,
+    dependent_launch::release_next_and_await_earlier,
     grid::grid_item,
     math::{exp, reciprocal},
     view::*,
@@ -46,7 +46,7 @@ pub fn activate<F: Float, N: Size>(
     #[comptime] gated: bool,
     #[define(F)] _dtype: ElemType,
 ) {
-    await_earlier_kernels();
+    release_next_and_await_earlier();
     let item = grid_item();
     if item >= extent.items {
         terminate!();

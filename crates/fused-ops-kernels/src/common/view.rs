@@ -73,15 +73,17 @@ impl TensorView {
 
     /// For a kernel that indexes a matrix by its row stride alone.
     pub(crate) fn matrix_buffer(&self) -> BufferArg {
+        whole_buffer(self.matrix_handle(), self.dtype.size())
+    }
+
+    pub(crate) fn matrix_handle(&self) -> &Handle {
         assert!(self.start == 0 && self.shape[1] == 1, "{self:?} is not a matrix");
-        whole_buffer(&self.handle, self.dtype.size())
+        &self.handle
     }
 
     /// [`matrix_buffer`](Self::matrix_buffer), as 32-bit words.
     pub(crate) fn word_buffer(&self) -> BufferArg {
-        self.assert_matrix([self.rows(), self.width()]);
-        assert_eq!(self.start, 0, "{self:?} is not a matrix");
-        whole_buffer(&self.handle, size_of::<u32>())
+        whole_buffer(self.matrix_handle(), size_of::<u32>())
     }
 
     /// The buffer of an op's result: `output`, or else this matrix, bound first in the launch.

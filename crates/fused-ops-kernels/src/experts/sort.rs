@@ -1,11 +1,13 @@
 //! Deals the choices into tiles of one expert each, as vLLM's `moe_align_block_size` does.
 //!
-//! Each expert has a cube, which reads every id. Its first tile follows from how many choices come
-//! before its own, so no cube waits for another, and a few tiles stay empty.
+//! Each expert has a cube, which reads every id. It counts the choices of the experts before its own, and so
+//! finds its first tile without waiting for another cube.
 
+use super::MAX_EXPERTS;
 use crate::{
     common::{
         CubeShape, Hardware, Refusal, TensorView,
+        assembly::add_shared,
         dependent_launch::await_earlier_kernels,
         dry_run::launch_or_collect,
         reduce::{Reducer, group_prefix_sum},
@@ -17,6 +19,8 @@ use cubecl::prelude::*;
 
 /// The most choices of a call, which keeps a unit's loops within lavapipe's cap on iterations.
 pub const MAX_SORTED: usize = 1 << 22;
+/// The ids that a unit loads at once.
+const BATCH: usize = 8;
 
 /// `ids` is `[tokens, 1, choices]` in i32. One that is out of range is in no tile.
 pub fn sort(
@@ -26,13 +30,21 @@ pub fn sort(
     plan: GroupedPlan,
 ) -> Result<TileTable, Refusal> {
     let (hardware, height, rows) = (Hardware::of(client), plan.height(), ids.rows() * ids.width());
-    assert!(ids.dtype.size() == size_of::<i32>() && rows <= MAX_SORTED, "ids that do not fit");
-    let tiles = rows / height + experts.min(rows);
+    assert!(
+        ids.dtype.size() == size_of::<i32>() && rows <= MAX_SORTED && experts <= MAX_EXPERTS,
+        "ids that do not fit"
+    );
+    let sizes = [experts, rows, height];
+    // One token's choices share no expert, so they need no launch.
+    if ids.rows() == 1 {
+        return Ok(TileTable { words: ids.matrix_handle().clone(), tiles: rows, is_sorted: false, sizes });
+    }
+    let tiles = (rows + experts.min(rows) * (height - 1)) / height;
     let words = client.empty(tiles * (height + 1) * size_of::<u32>());
-    let cube = hardware.cube_shape_near(if rows > 4096 { 1024 } else { 128 });
+    let cube = hardware.cube_shape_near(if rows > 512 { 1024 } else { 128 });
     let addresses = hardware.addresses(ids.elements())?;
-    // SAFETY: `TensorView` vouches for the ids. An expert's tiles end where the next one's start, and the
-    // last one's with the table.
+    // SAFETY: `TensorView` vouches for the ids. An expert's tiles have fewer than `height` empty places, so
+    // the table holds them all.
     unsafe {
         launch_or_collect!(sort_choices(
             client,
@@ -46,7 +58,7 @@ pub fn sort(
             cube,
         ));
     }
-    Ok(TileTable { words, tiles, sizes: [experts, rows, height] })
+    Ok(TileTable { words, tiles, is_sorted: true, sizes })
 }
 
 /// Each choice's expert.
@@ -65,12 +77,17 @@ impl Ids {
     pub fn at(&self, row: usize) -> u32 {
         u32::reinterpret(self.values[row / self.choices * self.token_stride + row % self.choices])
     }
-}
 
-/// An expert with any choices moves the next one's on by at least as many tiles as they fill.
-#[cube]
-fn first_tile(expert: usize, earlier: usize, height: usize) -> usize {
-    earlier / height + min(expert, earlier)
+    /// From `first` on, `step` apart. Those past the last row are out of range.
+    fn batch(&self, first: usize, step: usize) -> Array<u32> {
+        let mut ids = Array::<u32>::new(BATCH);
+        #[unroll]
+        for index in 0..BATCH {
+            let row = first + index * step;
+            ids[index] = select(row < self.rows, self.at(min(row, self.rows - 1)), NONE);
+        }
+        ids
+    }
 }
 
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
@@ -83,19 +100,32 @@ fn sort_choices(
 ) {
     await_earlier_kernels();
     let (expert, unit) = (CUBE_POS_X, UNIT_POS as usize);
-    let (units, mut lower, mut own) = (comptime![cube.units as usize].runtime(), 0u32, 0u32);
-    for row in range_stepped(unit, ids.rows, units) {
-        let id = ids.at(row);
-        lower += u32::cast_from(id < expert);
-        own += u32::cast_from(id == expert);
+    let units = comptime![cube.units as usize].runtime();
+    let counts = Shared::<[Atomic<u32>]>::new_slice(MAX_EXPERTS);
+    for earlier in range_stepped(unit, expert as usize, units) {
+        counts[earlier].store(0);
     }
-    let earlier = Reducer::<u32>::new(cube).sum(lower) as usize;
+    sync_cube();
+    let mut own = 0u32;
+    for row in range_stepped(unit, ids.rows, BATCH * units) {
+        let batch = ids.batch(row, units);
+        #[unroll]
+        for index in 0..BATCH {
+            own += u32::cast_from(batch[index] == expert);
+            if batch[index] < expert {
+                add_shared(&counts, batch[index], 1u32);
+            }
+        }
+    }
     let (before, count) = prefix_sum(own, cube);
-    let first = first_tile(expert as usize, earlier, height);
-    let next = first_tile(expert as usize + 1, earlier + count, height);
-    let end = select(expert + 1 == CUBE_COUNT_X, tiles, next);
+    let mut earlier_tiles = 0u32;
+    for earlier in range_stepped(unit, expert as usize, units) {
+        earlier_tiles += counts[earlier].load().div_ceil(height as u32);
+    }
+    let (first, filled) =
+        (Reducer::<u32>::new(cube).sum(earlier_tiles) as usize, count.div_ceil(height));
 
-    let filled = count.div_ceil(height);
+    let end = select(expert + 1 == CUBE_COUNT_X, tiles, first + filled);
     for tile in range_stepped(first + unit, end, units) {
         table[tile * (height + 1)] = select(tile - first < filled, expert, NONE);
     }
@@ -105,10 +135,14 @@ fn sort_choices(
     }
     if own > 0 {
         let mut place = before;
-        for row in range_stepped(unit, ids.rows, units) {
-            if ids.at(row) == expert {
-                table[start + place + place / height] = row as u32;
-                place += 1;
+        for row in range_stepped(unit, ids.rows, BATCH * units) {
+            let batch = ids.batch(row, units);
+            #[unroll]
+            for index in 0..BATCH {
+                if batch[index] == expert {
+                    table[start + place + place / height] = (row + index * units) as u32;
+                    place += 1;
+                }
             }
         }
     }

@@ -16,28 +16,52 @@ type HopperRow = ([usize; 2], [usize; 2], usize);
 
 const HOPPER_BLOCKS: &[HopperRow] = &[
     ([64, 32], [1, 1], 0),
+    ([64, 48], [1, 1], 0),
     ([64, 64], [1, 1], 0),
+    ([64, 112], [1, 1], 0),
     ([64, 128], [1, 1], 0),
+    ([64, 224], [1, 1], 0),
     ([128, 32], [1, 1], 0),
     ([128, 64], [1, 1], 0),
+    ([128, 112], [1, 1], 0),
     ([128, 128], [1, 1], 0),
     ([128, 128], [2, 1], 0),
+    ([128, 224], [2, 1], 0),
+    ([128, 224], [2, 1], 112),
+    ([128, 256], [1, 1], 64),
+    ([128, 256], [2, 1], 0),
+    ([128, 256], [2, 1], 64),
     ([192, 128], [1, 2], 0),
+    ([192, 128], [1, 2], 64),
 ];
 const HOPPER_CHUNKS: &[HopperRow] = &[
     ([64, 32], [1, 1], 0),
     ([64, 48], [1, 1], 0),
     ([64, 112], [1, 1], 0),
     ([64, 128], [1, 1], 0),
+    ([64, 224], [1, 1], 0),
     ([128, 128], [1, 1], 128),
 ];
 const HOPPER_BOXES: &[HopperRow] = &[
     ([64, 128], [1, 1], 0),
+    ([64, 224], [1, 1], 0),
     ([128, 96], [1, 1], 96),
+    ([128, 96], [2, 1], 96),
     ([128, 128], [1, 1], 128),
     ([128, 224], [2, 1], 112),
     ([128, 256], [2, 1], 128),
 ];
+const GATHERED_BLOCKS: &[HopperRow] = &[
+    ([64, 64], [1, 1], 0),
+    ([64, 128], [1, 1], 0),
+    ([64, 256], [1, 1], 0),
+    ([128, 128], [1, 1], 128),
+    ([128, 256], [1, 1], 64),
+];
+const GATHERED_CHUNKS: &[HopperRow] =
+    &[([64, 64], [1, 1], 0), ([64, 128], [1, 1], 0), ([128, 128], [1, 1], 128)];
+const GATHERED_BOXES: &[HopperRow] =
+    &[([64, 128], [1, 1], 0), ([64, 256], [1, 1], 0), ([128, 256], [1, 1], 128)];
 /// Groups and planes. AMD's groups have twice the tokens.
 const NVIDIA_DECODE: [(usize, usize); 5] = [(1, 4), (1, 8), (1, 16), (2, 8), (4, 4)];
 const NVIDIA_TILES: [(usize, usize); 3] = [(4, 4), (8, 4), (16, 4)];
@@ -53,17 +77,29 @@ pub fn instructions(hardware: &Hardware, format: Format) -> Vec<Mma> {
     }
 }
 
-/// Some may not fit the device.
-pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kernel> {
-    let feeds =
-        [(Feed::Blocks, HOPPER_BLOCKS), (Feed::Chunks, HOPPER_CHUNKS), (Feed::Boxes, HOPPER_BOXES)];
-    let hopper = feeds.into_iter().flat_map(|(feed, rows)| {
-        rows.iter().map(move |&([tokens, outputs], cluster, staged)| {
-            Kernel::Hopper(Hopper { tokens, outputs, cluster, feed, staged, splits: false })
-        })
-    });
-    let (cluster, feed) = ([1, 1], Feed::Boxes);
-    let split = Hopper { tokens: 128, outputs: 128, cluster, feed, staged: 0, splits: true };
+/// For a grouped GEMM if it `gathers`. Some may not fit the device.
+pub fn kernels(hardware: &Hardware, format: Format, gathers: bool) -> impl Iterator<Item = Kernel> {
+    let tables = if gathers {
+        [GATHERED_BLOCKS, GATHERED_CHUNKS, GATHERED_BOXES]
+    } else {
+        [HOPPER_BLOCKS, HOPPER_CHUNKS, HOPPER_BOXES]
+    };
+    let of_row = move |feed, ([tokens, outputs], cluster, staged): HopperRow| Hopper {
+        tokens,
+        outputs,
+        cluster,
+        feed,
+        staged,
+        splits: false,
+        gathers,
+        is_gated: false,
+    };
+    let feeds = [Feed::Blocks, Feed::Chunks, Feed::Boxes].into_iter().zip(tables);
+    let split = Hopper { splits: true, ..of_row(Feed::Boxes, ([128, 128], [1, 1], 0)) };
+    let hopper = feeds
+        .flat_map(move |(feed, rows)| rows.iter().map(move |&row| of_row(feed, row)))
+        .chain((!gathers).then_some(split))
+        .map(Kernel::Hopper);
     let in_registers = instructions(hardware, format).into_iter().flat_map(|mma| {
         let (decode, tiles): (&[_], &[_]) = if mma.is_nvidia() {
             (&NVIDIA_DECODE, &NVIDIA_TILES)
@@ -82,5 +118,5 @@ pub fn kernels(hardware: &Hardware, format: Format) -> impl Iterator<Item = Kern
         let k_splits = units.min(k_splits);
         Kernel::Plain(Plain { tokens, vectors: units / k_splits, k_splits })
     });
-    hopper.chain([Kernel::Hopper(split)]).chain(in_registers).chain(cooperative).chain(plain)
+    hopper.chain(in_registers).chain(cooperative).chain(plain)
 }

@@ -10,10 +10,8 @@ const PROCESSOR_BYTES: usize = 32;
 
 /// Whether the device has a faster one for the same operands.
 pub fn is_fallback(mma: Mma, hardware: &Hardware) -> bool {
-    match mma {
-        Mma::Halves(..) => hardware.tensor_cores.wgmma,
-        _ => Some(mma) != hardware.tensor_cores.mma,
-    }
+    let cores = hardware.tensor_cores;
+    cores.wgmma || !matches!(mma, Mma::Halves(..)) && Some(mma) != cores.mma
 }
 
 pub fn estimate(

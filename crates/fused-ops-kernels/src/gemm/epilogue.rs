@@ -40,7 +40,7 @@ pub struct Epilogue<O: Float> {
     pub tokens: usize,
     pub vectors: usize,
     #[cube(comptime)]
-    gate: Option<Activation>,
+    pub gate: Option<Activation>,
     #[cube(comptime)]
     _variant: Variant,
 }

@@ -1,8 +1,8 @@
-use super::{Format, GemmPlan};
-use crate::common::{Hardware, KernelPlan, Refusal, TensorCores};
+use super::{Format, GemmPlan, ranking::Ranking};
+use crate::common::{Hardware, KernelPlan, Refusal};
 use std::fmt;
 
-/// How a grouped GEMM is laid over the device: by any kernel but Hopper's, whose copies do not gather.
+/// How a grouped GEMM is laid over the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GroupedPlan(pub GemmPlan);
 
@@ -24,6 +24,10 @@ impl GroupedShape {
         let used = groups.min(self.rows).max(1);
         ([self.rows.div_ceil(used), outputs * used, inputs], self.format)
     }
+
+    fn ranking(self, hardware: &Hardware) -> Ranking<'_> {
+        Ranking::new(hardware, self.dense(), true)
+    }
 }
 
 impl GroupedPlan {
@@ -36,13 +40,16 @@ impl GroupedPlan {
 impl KernelPlan for GroupedPlan {
     type Shape = GroupedShape;
 
+    fn kernel_version(hardware: &Hardware) -> u32 {
+        1 + u32::from(hardware.tensor_cores.wgmma)
+    }
+
     fn legal(hardware: &Hardware, shape: GroupedShape) -> Vec<Self> {
-        GemmPlan::legal(&without_wgmma(hardware), shape.dense()).into_iter().map(Self).collect()
+        shape.ranking(hardware).plans().into_iter().map(Self).collect()
     }
 
     fn promising(hardware: &Hardware, shape: GroupedShape, _: &[Self]) -> Vec<Self> {
-        let plans = GemmPlan::promising(&without_wgmma(hardware), shape.dense(), &[]);
-        plans.into_iter().map(Self).collect()
+        shape.ranking(hardware).promising().into_iter().map(Self).collect()
     }
 
     fn best(
@@ -50,17 +57,12 @@ impl KernelPlan for GroupedPlan {
         shape: GroupedShape,
         cube_dim: Option<u32>,
     ) -> Result<Self, Refusal> {
-        GemmPlan::best(&without_wgmma(hardware), shape.dense(), cube_dim).map(Self)
+        shape.ranking(hardware).best(cube_dim).map(Self)
     }
 
     fn validated(self, hardware: &Hardware, shape: GroupedShape) -> Result<Self, Refusal> {
-        self.0.validated(&without_wgmma(hardware), shape.dense()).map(Self)
+        self.0.validated(hardware, shape.dense()).map(Self)
     }
-}
-
-fn without_wgmma(hardware: &Hardware) -> Hardware {
-    let tensor_cores = TensorCores { wgmma: false, tensor_maps: false, ..hardware.tensor_cores };
-    Hardware { tensor_cores, ..*hardware }
 }
 
 impl fmt::Display for GroupedPlan {

@@ -1,13 +1,10 @@
 //! The grouped GEMM: each row of the output has its own group of the weights, such as an expert. A tile
 //! has rows of one group, which it gathers as it loads them and scatters as it stores them.
 
-use crate::{
-    activation::Activation,
-    common::{variant::Variant, view::whole_buffer},
-};
+use crate::common::{variant::Variant, view::whole_buffer};
 use cubecl::{prelude::*, server::Handle};
 
-/// In a [`TileTable`], in place of a group or a row.
+/// In place of a group or a row.
 pub const NONE: u32 = u32::MAX;
 
 /// How the weights' rows are grouped.
@@ -21,15 +18,15 @@ pub struct Groups<'a> {
     pub rows: usize,
     /// Without one, row `r` is in group `r % count`.
     pub table: Option<&'a TileTable>,
-    /// With one, the second half of a group's weights multiplies the activation of the first.
-    pub gate: Option<Activation>,
 }
 
-/// For each tile its group, and then its rows. Only [`sort`](crate::experts::sort) makes one, which
-/// keeps every entry in range or `NONE`.
+/// Each tile's group and rows. Only [`sort`](crate::experts::sort) makes one.
 pub struct TileTable {
     pub(crate) words: Handle,
     pub(crate) tiles: usize,
+    /// The words have for each tile its group and then its rows, all in range or `NONE`, and the empty tiles
+    /// come last. Otherwise each row has a tile, and the words are their groups, which may be any numbers.
+    pub(crate) is_sorted: bool,
     /// The groups, the rows, and the rows of a tile.
     pub(crate) sizes: [usize; 3],
 }
@@ -55,12 +52,18 @@ impl Groups<'_> {
             self.tiles(height),
             self.rows / activations,
             weights / self.count,
+            self.is_sorted(),
         )
     }
 
     /// Which of the options of [`Grouping`] it has, if there is one.
     pub(super) fn variant(groups: Option<&Self>) -> Variant {
-        Variant::of([groups.is_some(), groups.is_some_and(|groups| groups.table.is_some())])
+        let has_table = groups.is_some_and(|groups| groups.table.is_some());
+        Variant::of([groups.is_some(), has_table, groups.is_some_and(Self::is_sorted)])
+    }
+
+    fn is_sorted(&self) -> bool {
+        self.table.is_some_and(|table| table.is_sorted)
     }
 }
 
@@ -74,31 +77,41 @@ pub struct Grouping {
     pub rows_per_input: usize,
     /// Of each group.
     pub weight_rows: usize,
+    #[cube(comptime)]
+    is_sorted: bool,
 }
 
 #[cube]
 impl Grouping {
-    /// It is [`NONE`] in a tile with no rows.
+    /// It is [`NONE`] in a tile with no rows, or past the last.
     pub fn group(&self, tile: usize, #[comptime] height: usize) -> u32 {
-        let mut group = NONE.runtime();
-        if tile < self.tiles {
-            group = (tile / (self.tiles / self.count).max(1)) as u32;
-            #[comptime]
-            if let ComptimeOption::Some(table) = &self.table {
-                group = table[tile * (height + 1)];
-            }
+        let mut group = (tile / (self.tiles / self.count).max(1)) as u32;
+        #[comptime]
+        if let ComptimeOption::Some(table) = &self.table {
+            let stride = comptime![if self.is_sorted { height + 1 } else { 1 }];
+            group = table[min(tile, self.tiles - 1) * stride];
         }
-        group
+        select(tile < self.tiles && group < self.count as u32, group, NONE)
     }
 
-    /// The row of the output at `place` in a tile of `group`, or [`NONE`].
-    pub fn row(&self, tile: usize, group: u32, place: usize, #[comptime] height: usize) -> u32 {
-        let own = tile % (self.tiles / self.count).max(1) * height + place;
-        let wanted = own * self.count + group as usize;
+    /// Whether no later tile has rows, given this one's group.
+    pub fn is_end(&self, group: u32) -> bool {
+        comptime![self.is_sorted].runtime() && group == NONE
+    }
+
+    /// The row of the output at `place` in a tile, or [`NONE`] past its last. It means nothing in a tile with
+    /// no group.
+    pub fn row(&self, tile: usize, place: usize, #[comptime] height: usize) -> u32 {
+        let each = (self.tiles / self.count).max(1);
+        let wanted = (tile % each * height + place) * self.count + tile / each;
         let mut row = select(wanted < self.rows, wanted as u32, NONE);
         #[comptime]
         if let ComptimeOption::Some(table) = &self.table {
-            row = table[tile * (height + 1) + 1 + place];
+            row = if comptime![self.is_sorted] {
+                table[min(tile, self.tiles - 1) * (height + 1) + 1 + place]
+            } else {
+                select(place == 0, tile as u32, NONE)
+            };
         }
         row
     }

@@ -10,13 +10,16 @@ use super::{
     tiles::tiles_gemm,
     tiling::Tiling,
 };
-use crate::common::{
-    Hardware, Refusal, TensorView,
-    blocks::{BLOCK, Blocks, CHUNK},
-    dry_run::launch_or_collect,
-    grid::row_grid,
-    variant::Variant,
-    view::whole_buffer,
+use crate::{
+    activation::Activation,
+    common::{
+        Hardware, Refusal, TensorView,
+        blocks::{BLOCK, Blocks, CHUNK},
+        dry_run::launch_or_collect,
+        grid::row_grid,
+        variant::Variant,
+        view::whole_buffer,
+    },
 };
 use cubecl::{ir::FloatKind, prelude::*, server::Handle};
 
@@ -35,6 +38,9 @@ pub struct Gemm<'a> {
     pub operands: Operands<'a>,
     /// A value for each output.
     pub bias: Option<&'a Handle>,
+    /// With one, the second half of the weights, or of each group's, multiplies the activation of the first.
+    /// It takes no bias, and in FP8 needs groups.
+    pub gate: Option<Activation>,
     /// Makes it a grouped GEMM, which takes the plan in a [`GroupedPlan`](super::GroupedPlan).
     pub groups: Option<Groups<'a>>,
     /// A row of [`Gemm::pitch`] values for each token, or for each row of the groups.
@@ -100,14 +106,17 @@ impl Gemm<'_> {
     pub fn launch(&self, client: &Client, plan: GemmPlan) -> Result<(), Refusal> {
         let (hardware, format) = (Hardware::of(client), self.operands.format());
         let ((rows, blocks, reach), groups) = (self.operands.extent(), self.groups.as_ref());
-        let shape @ [tokens, outputs] = groups.map_or(rows, |own| [own.rows, own.outputs]);
+        let is_gated = self.gate.is_some();
+        let dense = [rows[0], rows[1] / (1 + usize::from(is_gated))];
+        let shape @ [tokens, outputs] = groups.map_or(dense, |own| [own.rows, own.outputs]);
         let pitch = Self::pitch(outputs);
         let holds = |buffer: &Handle, bytes: usize| bytes as u64 <= buffer.size_in_used();
         assert!(
             holds(self.output, tokens * pitch * self.dtype.size())
                 && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
                 && (format.is_scaled() || format == Format::of(self.dtype))
-                && (groups.is_none() || !matches!(plan.0, Kernel::Hopper(_))),
+                && !(is_gated && (self.bias.is_some() || format.is_scaled() && groups.is_none()))
+                && !matches!(plan.0, Kernel::Hopper(own) if own.gathers != groups.is_some()),
             "the buffers of a GEMM do not agree"
         );
 
@@ -115,6 +124,7 @@ impl Gemm<'_> {
         let (tiling, count) = Tiling::arg(
             rows,
             groups,
+            is_gated,
             plan.span(),
             blocks.div_ceil(plan.k_splits()),
             hardware.processors as usize,
@@ -132,7 +142,7 @@ impl Gemm<'_> {
                         addresses,
                         self.operands.arg(0),
                         self.operands.arg(1),
-                        self.epilogue(shape),
+                        self.epilogue(shape, plan),
                         tiling,
                         $($settings,)*
                     ))
@@ -149,6 +159,8 @@ impl Gemm<'_> {
                 if dtype.size() != 2 || !(pitch * dtype.size()).is_multiple_of(CHUNK) {
                     settings.staged = 0;
                 }
+                settings.is_gated = is_gated;
+                settings.staged = settings.staged.min(settings.stored());
                 let maps = match settings.map_bytes() {
                     0 => self.unread(),
                     bytes => client.empty(persistent * bytes),
@@ -180,17 +192,20 @@ impl Gemm<'_> {
         }
     }
 
-    fn epilogue<O: Float>(&self, [tokens, outputs]: [usize; 2]) -> EpilogueLaunch<O> {
+    fn epilogue<O: Float>(&self, shape: [usize; 2], plan: GemmPlan) -> EpilogueLaunch<O> {
+        let [tokens, outputs] = shape;
         let values = whole_buffer(self.bias.unwrap_or(&self.unread()), self.bias_size());
         let is_scaled = self.operands.format().is_scaled();
         let bias = if is_scaled { BiasArgs::Singles(values) } else { BiasArgs::LikeOutput(values) };
         let biases = if self.bias.is_some() { outputs } else { 0 };
         let (buffer, pitch) = (whole_buffer(self.output, self.dtype.size()), Self::pitch(outputs));
-        let gate = self.groups.and_then(|groups| groups.gate);
-        let (output, vectors) = match gate {
-            Some(_) => (OutputArgs::Gated(buffer), pitch / 2),
-            None => (OutputArgs::Whole(buffer), pitch / VECTOR_SIZE),
+        // Hopper's kernel gates its whole tile before it stores.
+        let (output, vectors) = if self.gate.is_some() && !matches!(plan.0, Kernel::Hopper(_)) {
+            (OutputArgs::Gated(buffer), pitch / 2)
+        } else {
+            (OutputArgs::Whole(buffer), pitch / VECTOR_SIZE)
         };
-        EpilogueLaunch::new(output, bias, biases, tokens, vectors, gate, Variant::of([is_scaled]))
+        let variant = Variant::of([is_scaled]);
+        EpilogueLaunch::new(output, bias, biases, tokens, vectors, self.gate, variant)
     }
 }

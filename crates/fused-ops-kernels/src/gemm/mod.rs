@@ -10,7 +10,7 @@
 //! | `cooperative` | WMMA, on opaque 16×16×16 fragments |
 //! | `plain` | f32 multiply-adds |
 //!
-//! All but the first also run a grouped GEMM.
+//! Each also runs a grouped GEMM, and can apply a gate.
 
 mod catalog;
 mod cooperative;
@@ -25,6 +25,7 @@ mod operand;
 mod plain;
 mod plan;
 mod plane_tile;
+mod ranking;
 mod tile;
 mod tiles;
 mod tiling;

@@ -124,23 +124,26 @@ impl Operand {
         }
     }
 
-    /// Asks for the start of `rows` rows from `first` on, which keeps memory busy while an earlier
-    /// kernel ends. The cube's units share the work.
-    pub fn prefetch(&self, first: usize, #[comptime] rows: usize, tiling: &Tiling) {
+    /// Asks for the start of the weights of a tile of `width` from `output` on, which keeps memory busy while
+    /// an earlier kernel ends. The cube's units share the work.
+    pub fn prefetch(&self, output: usize, #[comptime] width: usize, tiling: &Tiling) {
         if has_ptx(90u32) {
+            let most = comptime![PREFETCHED_BYTES / (width * CHUNKS * CHUNK)];
             let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
-            let held = min(self.rows - min(first, self.rows), rows.runtime());
-            let ahead =
-                min(tiling.blocks, comptime![PREFETCHED_BYTES / (rows * CHUNKS * CHUNK)].runtime());
+            let ahead = min(tiling.blocks, most.runtime());
             if comptime![self.format.is_scaled()] {
+                let held = min(self.rows - min(output, self.rows), width.runtime());
                 if unit < ahead && held > 0 {
                     let start =
-                        (unit * self.rows + first) as u64 * comptime![(CHUNKS * CHUNK) as u64];
+                        (unit * self.rows + output) as u64 * comptime![(CHUNKS * CHUNK) as u64];
                     prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
                 }
-            } else if unit < held && ahead > 0 {
-                let start = ((first + unit) * self.pitch) as u64 * CHUNK as u64;
-                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+            } else {
+                let row = tiling.weight_row(output, unit, width);
+                if unit < width && row < self.rows && ahead > 0 {
+                    let start = (row * self.pitch) as u64 * CHUNK as u64;
+                    prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+                }
             }
         }
     }

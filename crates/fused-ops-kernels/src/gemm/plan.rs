@@ -1,11 +1,11 @@
 use super::{
     Format, catalog,
     cooperative::{Cooperative, SIDE},
-    cost_model::{estimate, is_fallback},
     decode::Decode,
     epilogue::VECTOR_SIZE,
     hopper::{Feed, Hopper},
     plain::Plain,
+    ranking::Ranking,
     tiles::Tiles,
 };
 use crate::common::{Half, Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::SCALE_ROWS};
@@ -15,8 +15,6 @@ use std::fmt;
 pub const MAX_ROWS: usize = 1 << 24;
 /// Keeps a unit's loop within lavapipe's cap on iterations.
 pub const MAX_INPUTS: usize = 1 << 20;
-
-const MOST_TIMED: usize = 5;
 
 /// How a GEMM is laid over the device. Any plan that a device can run on a [`Format`] serves
 /// any shape.
@@ -37,25 +35,16 @@ impl KernelPlan for GemmPlan {
     type Shape = ([usize; 3], Format);
 
     fn kernel_version(hardware: &Hardware) -> u32 {
-        let TensorCores { fp8, mma, .. } = hardware.tensor_cores;
-        if fp8 || mma.is_some_and(|mma| !mma.is_nvidia()) { 2 } else { 1 }
+        let TensorCores { fp8, mma, wgmma, .. } = hardware.tensor_cores;
+        1 + u32::from(fp8 || mma.is_some_and(|mma| !mma.is_nvidia())) + u32::from(wgmma)
     }
 
     fn legal(hardware: &Hardware, shape: Self::Shape) -> Vec<Self> {
-        let mut plans: Vec<Self> = Self::all(hardware, shape.1).collect();
-        plans.sort_by_cached_key(|plan| estimate(*plan, hardware, shape));
-        plans
+        Ranking::new(hardware, shape, false).plans()
     }
 
     fn promising(hardware: &Hardware, shape: Self::Shape, _: &[Self]) -> Vec<Self> {
-        let mut plans = Self::legal(hardware, shape);
-        let slowest = estimate(plans[0], hardware, shape) * 3 / 2;
-        plans.retain(|plan| {
-            estimate(*plan, hardware, shape) <= slowest
-                && plan.mma().is_none_or(|mma| !is_fallback(mma, hardware))
-        });
-        plans.truncate(MOST_TIMED);
-        plans
+        Ranking::new(hardware, shape, false).promising()
     }
 
     fn best(
@@ -63,15 +52,7 @@ impl KernelPlan for GemmPlan {
         shape: Self::Shape,
         cube_dim: Option<u32>,
     ) -> Result<Self, Refusal> {
-        Self::all(hardware, shape.1)
-            .filter(|plan| cube_dim.is_none_or(|units| plan.units() == units as usize))
-            .min_by_key(|plan| estimate(*plan, hardware, shape))
-            .ok_or_else(|| {
-                let mut known: Vec<usize> = Self::all(hardware, shape.1).map(Self::units).collect();
-                known.sort_unstable();
-                known.dedup();
-                Refusal::UnplannedCubeDim { found: cube_dim.unwrap_or(0), known }
-            })
+        Ranking::new(hardware, shape, false).best(cube_dim)
     }
 
     fn validated(self, hardware: &Hardware, shape: Self::Shape) -> Result<Self, Refusal> {
@@ -127,7 +108,7 @@ impl GemmPlan {
         }
     }
 
-    fn fits(self, hardware: &Hardware, format: Format) -> bool {
+    pub(super) fn fits(self, hardware: &Hardware, format: Format) -> bool {
         let tensor_cores = hardware.tensor_cores;
         let has = |mma: Mma| catalog::instructions(hardware, format).contains(&mma);
         self.units() <= hardware.max_units as usize
@@ -161,10 +142,6 @@ impl GemmPlan {
                 }
                 Kernel::Plain(_) => true,
             }
-    }
-
-    fn all(hardware: &Hardware, format: Format) -> impl Iterator<Item = Self> {
-        catalog::kernels(hardware, format).map(Self).filter(move |plan| plan.fits(hardware, format))
     }
 }
 

@@ -17,21 +17,15 @@ pub struct Tile {
     /// Its first.
     pub token: usize,
     pub output: usize,
-    group: ComptimeOption<Group>,
+    /// For each token its row of the activations, and then for each its row of the output. They are
+    /// here so that no load in the main loop waits for another from global memory.
+    rows: ComptimeOption<Shared<[u32]>>,
+    first_weight: usize,
+    half: usize,
     #[cube(comptime)]
     height: usize,
     #[cube(comptime)]
     pub is_gated: bool,
-}
-
-#[derive(CubeType)]
-struct Group {
-    /// For each token its row of the activations, and then for each its row of the output. They are
-    /// here so that no load in the main loop waits for another from global memory.
-    rows: Shared<[u32]>,
-    first_weight: usize,
-    /// From a gate's row of the weights to its up projection's.
-    half: usize,
 }
 
 #[cube]
@@ -39,8 +33,9 @@ impl Tile {
     /// Ends a cube that has no rows. The whole cube must call.
     pub fn open(tiling: &Tiling, origin: Origin) -> Tile {
         let height = comptime![tiling.tokens];
+        let mut first_weight = 0usize;
         #[comptime]
-        let group = match &tiling.grouping {
+        let rows = match &tiling.grouping {
             ComptimeOption::Some(grouping) => {
                 let number = origin.token / height;
                 let group = grouping.group(number, height);
@@ -49,30 +44,26 @@ impl Tile {
                 }
                 let mut rows = Shared::<[u32]>::new_slice(comptime![2 * height]);
                 for place in range_stepped(UNIT_POS as usize, height.runtime(), CUBE_DIM as usize) {
-                    let row = grouping.row(number, group, place, height);
+                    let row = grouping.row(number, place, height);
                     rows[place] = select(row == NONE, 0, row / grouping.rows_per_input as u32);
                     rows[height + place] = row;
                 }
                 sync_cube();
-                let first_weight = group as usize * grouping.weight_rows;
-                ComptimeOption::new_Some(Group {
-                    rows,
-                    first_weight,
-                    half: grouping.weight_rows / 2,
-                })
+                first_weight = group as usize * grouping.weight_rows;
+                ComptimeOption::new_Some(rows)
             }
             ComptimeOption::None => ComptimeOption::new_None(),
         };
-        let is_gated = comptime![tiling.is_gated];
-        Tile { token: origin.token, output: origin.output, group, height, is_gated }
+        let (token, output, is_gated) = (origin.token, origin.output, comptime![tiling.is_gated]);
+        Tile { token, output, rows, first_weight, half: tiling.half, height, is_gated }
     }
 
     /// `token` may be past the tile's last.
     pub fn activation_row(&self, token: usize) -> usize {
         #[comptime]
-        match &self.group {
-            ComptimeOption::Some(group) => {
-                group.rows[min(token - self.token, comptime![self.height - 1].runtime())] as usize
+        match &self.rows {
+            ComptimeOption::Some(rows) => {
+                rows[min(token - self.token, comptime![self.height - 1].runtime())] as usize
             }
             ComptimeOption::None => token,
         }
@@ -81,23 +72,17 @@ impl Tile {
     /// It is past the output's last if `token` has none.
     pub fn output_row(&self, token: usize) -> usize {
         #[comptime]
-        match &self.group {
-            ComptimeOption::Some(group) => group.rows[self.height + token - self.token] as usize,
+        match &self.rows {
+            ComptimeOption::Some(rows) => rows[self.height + token - self.token] as usize,
             ComptimeOption::None => token,
         }
     }
 
     pub fn weight_row(&self, output: usize) -> usize {
-        #[comptime]
-        match &self.group {
-            ComptimeOption::Some(group) => {
-                if comptime![self.is_gated] {
-                    group.first_weight + output / 4 * 2 + output % 2 + output / 2 % 2 * group.half
-                } else {
-                    group.first_weight + output
-                }
-            }
-            ComptimeOption::None => output,
+        if comptime![self.is_gated] {
+            self.first_weight + output / 4 * 2 + output % 2 + output / 2 % 2 * self.half
+        } else {
+            self.first_weight + output
         }
     }
 

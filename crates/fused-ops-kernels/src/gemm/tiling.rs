@@ -9,7 +9,8 @@ use cubecl::prelude::*;
 /// in the L2 cache.
 const BAND_TOKENS: usize = 2048;
 
-/// Tiles go down a band of tokens, then across the outputs, then on to the next band.
+/// Tiles go down a band of tokens, then across the outputs, then on to the next band. With groups, a band
+/// is one tile tall.
 #[derive(CubeLaunch, CubeType)]
 pub struct Tiling {
     /// In the inputs.
@@ -19,6 +20,8 @@ pub struct Tiling {
     pub first_wave: usize,
     down: usize,
     across: usize,
+    /// From a gate's row of the weights to its up projection's.
+    pub half: usize,
     pub grouping: ComptimeOption<Grouping>,
     #[cube(comptime)]
     pub tokens: usize,
@@ -43,11 +46,11 @@ impl Tiling {
     pub fn arg(
         rows: [usize; 2],
         groups: Option<&Groups>,
+        is_gated: bool,
         [tall, wide]: [usize; 2],
         blocks: usize,
         processors: usize,
     ) -> (TilingLaunch, usize) {
-        let is_gated = groups.is_some_and(|groups| groups.gate.is_some());
         let [down, across] = groups
             .map_or([rows[0].div_ceil(tall), rows[1].div_ceil(wide)], |own| {
                 [own.tiles(tall), own.outputs.div_ceil(if is_gated { wide / 2 } else { wide })]
@@ -58,6 +61,7 @@ impl Tiling {
             processors,
             down,
             across,
+            rows[1] / groups.map_or(1, |groups| groups.count) / 2,
             groups.map(|groups| groups.arg(rows, tall)).into(),
             tall,
             wide,
@@ -72,11 +76,22 @@ impl Tiling {
 impl Tiling {
     /// A tile past the last starts past the last token.
     pub fn origin(&self, tile: usize) -> Origin {
-        let band = comptime![BAND_TOKENS / self.tokens];
+        let band = comptime![if self.grouping.is_some() { 1 } else { BAND_TOKENS / self.tokens }];
         let clamped = min(tile, self.tiles - 1);
         let top = clamped / (band * self.across) * band;
         let (height, within) = (min(self.down - top, band.runtime()), clamped - top * self.across);
         let row = select(tile < self.tiles, top + within % height, self.down);
         Origin { token: row * self.tokens, output: within / height * self.outputs }
+    }
+
+    /// The weights' row for a column of a tile of `width` from `output` on, if the tile's first half is gates
+    /// and its second their up projections. It counts from the group's first.
+    pub fn weight_row(&self, output: usize, column: usize, #[comptime] width: usize) -> usize {
+        if comptime![self.is_gated] {
+            let gates = comptime![width / 2];
+            output / 2 + column % gates + column / gates * self.half
+        } else {
+            output + column
+        }
     }
 }

@@ -222,14 +222,14 @@ impl Experts {
                 )
             }
         };
-        let shared = self.shared.as_ref().map(|[gate_up, down]| {
-            let both = match (gate_up, &operands) {
-                (Projection::Fp8(layer), Operands::Fp8(quantized, _)) => {
-                    layer.forward(quantized.clone())
-                }
-                _ => gate_up.forward(input),
-            };
-            down.forward_gated(self.activation, both)
+        let shared = self.shared.as_ref().map(|[gate_up, down]| match (gate_up, &operands) {
+            (Projection::Float(layer), _) => {
+                down.forward(layer.forward_activated(input, self.activation))
+            }
+            (Projection::Fp8(layer), Operands::Fp8(quantized, _)) => {
+                down.forward_gated(self.activation, layer.forward(quantized.clone()))
+            }
+            _ => down.forward_gated(self.activation, gate_up.forward(input)),
         });
         let problem = self.problem(routing.ids.dims()[1], dtype);
         Mix { operands, routing, shared, problem }.run(dims, options, &device)

@@ -101,10 +101,11 @@ impl Sorted {
         let (tokens, gate) = (like.shape()[0], is_gated.then(|| function_of(activation)));
         let output = pitched(like, [tokens, choices, outputs].into(), Gemm::pitch(outputs), dtype);
         let groups =
-            Some(Groups { count, outputs, rows: tokens * choices, table: Some(&self.table), gate });
+            Some(Groups { count, outputs, rows: tokens * choices, table: Some(&self.table) });
         let gemm = Gemm {
             operands,
             bias: None,
+            gate,
             groups,
             output: &output.handle,
             dtype: dtype_to_storage_type(dtype),

@@ -20,6 +20,7 @@ impl GemmOps for CubeBackend {
         let gemm = Gemm {
             operands: Operands::Scaled([&input.blocks(), &weights]),
             bias: bias.as_ref().map(|bias| &bias.handle),
+            gate: None,
             groups: None,
             output: &output.handle,
             dtype: dtype_to_storage_type(dtype),

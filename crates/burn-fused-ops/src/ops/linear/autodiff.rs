@@ -2,7 +2,10 @@ use super::{
     LinearOps, LinearOptions,
     fallback::{project, project_heads},
 };
-use crate::support::{arguments::MaybeFloat, autodiff::inner_maybe};
+use crate::{
+    ops::activation::{Activation, FusedActivationOps},
+    support::{arguments::MaybeFloat, autodiff::inner_maybe},
+};
 use burn::backend::{
     Autodiff, AutodiffBackend, autodiff::checkpoint::strategy::CheckpointStrategy,
     tensor::FloatTensor,
@@ -21,6 +24,20 @@ impl<B: LinearOps, C: CheckpointStrategy> LinearOps for Autodiff<B, C> {
         }
         let [input, weight] = [input, weight].map(Self::inner);
         Self::from_inner(B::fused_linear(input, weight, inner_maybe(bias), options))
+    }
+
+    fn gated_linear(
+        input: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        activation: Activation,
+        options: LinearOptions,
+    ) -> FloatTensor<Self> {
+        if input.is_tracked() || weight.is_tracked() {
+            let both = project::<Self>(input, weight, MaybeFloat::None);
+            return Self::activate(both, MaybeFloat::None, activation);
+        }
+        let [input, weight] = [input, weight].map(Self::inner);
+        Self::from_inner(B::gated_linear(input, weight, activation, options))
     }
 
     fn batched_linear(

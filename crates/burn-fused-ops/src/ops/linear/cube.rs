@@ -4,7 +4,10 @@ use super::{
     tune::LinearProblem,
 };
 use crate::{
-    ops::gemm::output_shape,
+    ops::{
+        activation::{Activation, function_of},
+        gemm::output_shape,
+    },
     support::{
         arguments::MaybeFloat,
         check::as_matrix,
@@ -22,23 +25,16 @@ impl LinearOps for CubeBackend {
         bias: MaybeFloat<Self>,
         options: LinearOptions,
     ) -> CubeTensor {
-        let (client, dtype) = (input.client.clone(), input.dtype);
-        let ([tokens, _], dims @ [outputs, _]) =
-            (as_matrix(&input.shape()), as_matrix(&weight.shape()));
-        let plan =
-            LINEAR.accept(options.plan.for_launch(&LinearProblem { dims, dtype }, tokens, &client));
-        let output =
-            pitched(&input, output_shape(&input.shape(), outputs), Gemm::pitch(outputs), dtype);
-        let ([input, weight], bias) = ([input, weight].map(aligned), bias.get().map(View::matrix));
-        let gemm = Gemm {
-            operands: Operands::Plain([&input.arg, &weight.arg]),
-            bias: bias.as_ref().map(|bias| &bias.tensor.handle),
-            groups: None,
-            output: &output.handle,
-            dtype: dtype_to_storage_type(dtype),
-        };
-        LINEAR.accept(gemm.launch(&client, plan));
-        output
+        multiply([input, weight], bias.get(), None, options)
+    }
+
+    fn gated_linear(
+        input: CubeTensor,
+        weight: CubeTensor,
+        activation: Activation,
+        options: LinearOptions,
+    ) -> CubeTensor {
+        multiply([input, weight], None, Some(activation), options)
     }
 
     fn batched_linear(input: CubeTensor, weight: CubeTensor, options: LinearOptions) -> CubeTensor {
@@ -56,13 +52,40 @@ impl LinearOps for CubeBackend {
         let gemm = Gemm {
             operands: Operands::Plain([&input.arg, &weight.arg]),
             bias: None,
-            groups: Some(Groups { count: heads, outputs, rows, table: None, gate: None }),
+            gate: None,
+            groups: Some(Groups { count: heads, outputs, rows, table: None }),
             output: &output.handle,
             dtype: dtype_to_storage_type(dtype),
         };
         BATCHED.accept(gemm.launch(&client, plan.0));
         output
     }
+}
+
+fn multiply(
+    [input, weight]: [CubeTensor; 2],
+    bias: Option<CubeTensor>,
+    gate: Option<Activation>,
+    options: LinearOptions,
+) -> CubeTensor {
+    let (client, dtype) = (input.client.clone(), input.dtype);
+    let ([tokens, _], dims @ [rows, _]) = (as_matrix(&input.shape()), as_matrix(&weight.shape()));
+    let outputs = if gate.is_some() { rows / 2 } else { rows };
+    let plan =
+        LINEAR.accept(options.plan.for_launch(&LinearProblem { dims, dtype }, tokens, &client));
+    let output =
+        pitched(&input, output_shape(&input.shape(), outputs), Gemm::pitch(outputs), dtype);
+    let ([input, weight], bias) = ([input, weight].map(aligned), bias.map(View::matrix));
+    let gemm = Gemm {
+        operands: Operands::Plain([&input.arg, &weight.arg]),
+        bias: bias.as_ref().map(|bias| &bias.tensor.handle),
+        gate: gate.map(function_of),
+        groups: None,
+        output: &output.handle,
+        dtype: dtype_to_storage_type(dtype),
+    };
+    LINEAR.accept(gemm.launch(&client, plan));
+    output
 }
 
 /// A matrix as a GEMM takes it.

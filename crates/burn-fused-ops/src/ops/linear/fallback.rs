@@ -1,7 +1,8 @@
 //! The projection out of Burn's own ops, in f32.
 
+use super::{LinearOps, LinearOptions};
 use crate::{
-    ops::gemm::output_shape,
+    ops::{activation::Activation, gemm::output_shape},
     support::{
         arguments::MaybeFloat,
         check::{as_heads, as_matrix},
@@ -26,6 +27,17 @@ pub fn project<B: Backend>(
         sums = B::float_add(sums, f32_row::<B>(bias, 2));
     }
     B::float_reshape(B::float_cast(sums, dtype.into()), shape)
+}
+
+pub fn project_gated<B: LinearOps>(
+    input: FloatTensor<B>,
+    weight: FloatTensor<B>,
+    activation: Activation,
+    options: LinearOptions,
+) -> FloatTensor<B> {
+    let (dtype, input) = (input.dtype(), B::float_cast(input, FloatDType::F32));
+    let sums = B::fused_linear(input, weight, MaybeFloat::None, options);
+    B::float_cast(B::activate(sums, MaybeFloat::None, activation), dtype.into())
 }
 
 pub fn project_heads<B: Backend>(input: FloatTensor<B>, weight: FloatTensor<B>) -> FloatTensor<B> {

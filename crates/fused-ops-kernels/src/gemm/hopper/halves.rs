@@ -36,7 +36,12 @@ pub fn copy_chunks(
             let target = ring.codes(&cursor);
             ring.pipeline.wait_empty(&cursor);
             let second = target + comptime![(plan.tokens * BLOCK) as u32];
-            copy_rows(second, weights, block, origin.output, comptime![plan.outputs]);
+            let rows = comptime![plan.outputs / plan.weight_copies()];
+            #[unroll]
+            for part in 0..comptime![plan.weight_copies()] {
+                let first = tiling.weight_row(origin.output, part * rows, comptime![plan.outputs]);
+                copy_rows(second + (part * rows * BLOCK) as u32, weights, block, first, rows);
+            }
             copy_rows(target, activations, block, origin.token, comptime![plan.tokens]);
             copy::arrive_after_chunks(ring.pipeline.full_barrier(&cursor));
             ring.pipeline.advance_by(&mut cursor, PRODUCER_PLANES);
@@ -48,7 +53,7 @@ pub fn copy_chunks(
 
 /// Rows past the edge are not fetched. What the stage holds there reaches no stored sum.
 #[cube]
-fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[comptime] rows: usize) {
+pub fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[comptime] rows: usize) {
     let (row, chunk) = (UNIT_POS as usize % 32 / CHUNKS, UNIT_POS as usize % CHUNKS);
     let (column, row_bytes) = (block * CHUNKS + chunk, operand.pitch as u64 * CHUNK as u64);
     let valid = select(column < operand.chunks, CHUNK as u32, 0);
@@ -66,7 +71,7 @@ fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[compt
     }
 }
 
-/// The first plane has the tokens, and the second the weights.
+/// The first plane has the tokens, and the second the weights. If the plan gathers, both have the weights.
 #[cube]
 pub fn draft_maps(
     activations: &Operand,
@@ -76,7 +81,7 @@ pub fn draft_maps(
     #[comptime] plan: Hopper,
 ) {
     if plane < 2 {
-        let is_weights = plane == 1;
+        let is_weights = plane == 1 || comptime![plan.gathers].runtime();
         let addresses = (global_address(&weights.codes), global_address(&activations.codes));
         let pitch = max(select(is_weights, weights.pitch, activations.pitch), weights.chunks);
         let matrix = Matrix {
@@ -85,8 +90,18 @@ pub fn draft_maps(
             columns: (weights.chunks * CHUNK / 2) as u32,
             row_bytes: pitch as u64 * CHUNK as u64,
         };
-        tensor_map::draft(ring.draft(plane), &matrix, Share::of(is_weights, plan).rows as u32);
+        let copies = select(is_weights, comptime![plan.weight_copies()], 1);
+        let rows = Share::of(is_weights, plan).rows / copies;
+        tensor_map::draft(ring.draft(plane), &matrix, rows as u32);
     }
+}
+
+/// Returns the address of the plane's map, after [`draft_maps`].
+#[cube]
+pub fn publish_map(maps: &[u32], ring: &Ring, plane: u32) -> u64 {
+    let map = output_address(maps) + ((CUBE_POS_X * 2 + plane) * MAP_BYTES as u32) as u64;
+    tensor_map::publish(ring.draft(plane), map);
+    map
 }
 
 /// After [`draft_maps`].
@@ -99,36 +114,45 @@ pub fn copy_boxes(
     #[comptime] plan: Hopper,
 ) {
     if plane < 2 {
-        let map = output_address(maps) + ((CUBE_POS_X * 2 + plane) * MAP_BYTES as u32) as u64;
-        tensor_map::publish(ring.draft(plane), map);
-
+        let map = publish_map(maps, ring, plane);
         let (is_weights, tokens) = (plane == 1, comptime![plan.tokens]);
-        let share = Share::of(is_weights, plan);
+        let (share, outputs) = (Share::of(is_weights, plan), comptime![plan.outputs]);
         let offset = ((select(is_weights, tokens, 0) + share.skipped) * BLOCK) as u32;
-        let expected = (select(is_weights, comptime![plan.outputs], tokens) * BLOCK) as u32;
+        let rows = comptime![outputs / plan.weight_copies()];
+        let expected = (select(is_weights, rows, tokens) * BLOCK) as u32;
         // Boxes past the last input are filled with zeros.
         let skipped = split_rank(plan) * tiling.blocks;
-        let (mut cursor, mut corner) = (Cursor::start(), Vector::<u32, Const<2>>::empty());
+        let mut cursor = Cursor::start();
         for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
             let origin = own_origin(tiling, tile, plan);
-            let row = select(is_weights, origin.output, origin.token) + share.skipped;
-            corner.insert(1usize, row as u32);
+            let of_weights = tiling.weight_row(origin.output, share.skipped, outputs);
+            let row = select(is_weights, of_weights, origin.token + share.skipped);
             for block in 0..tiling.blocks {
-                corner.insert(0usize, ((skipped + block) * BLOCK / 2) as u32);
                 ring.pipeline.wait_empty(&cursor);
-                tensor_map::copy_box(
-                    ring.codes(&cursor) + offset,
-                    map,
-                    corner,
-                    ring.pipeline.full_barrier(&cursor),
-                    expected,
-                    share.cubes,
-                    comptime![plan.cluster_cubes() > 1],
-                );
+                #[unroll]
+                for part in 0..comptime![plan.weight_copies()] {
+                    if comptime![part == 0].runtime() || is_weights {
+                        tensor_map::copy_box(
+                            ring.codes(&cursor) + offset + (part * rows * BLOCK) as u32,
+                            map,
+                            corner(skipped + block, row + part * tiling.half),
+                            ring.pipeline.full_barrier(&cursor),
+                            expected,
+                            share.cubes,
+                            comptime![plan.cluster_cubes() > 1],
+                        );
+                    }
+                }
                 ring.pipeline.advance(&mut cursor);
             }
         }
     }
+}
+
+/// Of the box that has a block of the rows from `row` on.
+#[cube]
+pub fn corner(block: usize, row: usize) -> Vector<u32, Const<2>> {
+    tensor_map::corner((block * BLOCK / 2) as u32, row as u32)
 }
 
 /// A block's instructions are issued before those of the one before have ended.
@@ -151,7 +175,7 @@ pub fn sum_tile(
     loop {
         let (tokens, weights) = ring.matrix_offsets(&*cursor, plane);
         ring.pipeline.wait_full(&*cursor);
-        if comptime![plan.feed == Feed::Chunks] {
+        if comptime![plan.feed == Feed::Chunks || plan.gathers] {
             barrier::fence_async_proxy();
         }
         wgmma::fence();

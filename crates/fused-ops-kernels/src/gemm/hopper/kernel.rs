@@ -1,8 +1,8 @@
-use super::{halves, ring::*, scaled, schedule::*, shape::*, split::*, store::*};
+use super::{consumer::*, gathered, halves, ring::*, scaled, schedule::*, shape::*, split::*};
 use crate::{
     common::{
         dependent_launch::await_earlier_kernels,
-        hopper::{barrier::set_registers, copy::await_stores, pipeline::Cursor},
+        hopper::{barrier::set_registers, copy::await_stores},
     },
     gemm::{epilogue::Epilogue, operand::Operand, tiling::*},
 };
@@ -24,9 +24,12 @@ pub fn hopper_gemm<O: Float>(
     #[comptime] plan: Hopper,
     #[define(O)] _dtype: ElemType,
 ) {
-    let first = own_origin(tiling, first_tile(plan), plan);
-    if first.token == 0 && split_rank(plan) == 0 {
-        weights.prefetch(first.output, comptime![plan.outputs], tiling);
+    // An earlier kernel chooses the groups.
+    if comptime![!plan.gathers] {
+        let first = own_origin(tiling, first_tile(plan), plan);
+        if first.token == 0 && split_rank(plan) == 0 {
+            weights.prefetch(first.output, comptime![plan.outputs], tiling);
+        }
     }
     // The broadcast tells the assembler that this is uniform over a plane, as `wgmma`'s descriptors
     // must be.
@@ -40,10 +43,18 @@ pub fn hopper_gemm<O: Float>(
         if comptime![registers.is_some()] {
             set_registers("dec", comptime![registers.unwrap()[0]]);
         }
-        match comptime![plan.feed] {
-            Feed::Blocks => scaled::produce(activations, weights, &ring, tiling, plane, plan),
-            Feed::Chunks => halves::copy_chunks(activations, weights, &ring, tiling, plane, plan),
-            Feed::Boxes => halves::copy_boxes(maps, &ring, tiling, plane, plan),
+        #[comptime]
+        match &tiling.grouping {
+            ComptimeOption::Some(grouping) => {
+                gathered::produce(activations, weights, maps, &ring, tiling, grouping, plane, plan)
+            }
+            ComptimeOption::None => match comptime![plan.feed] {
+                Feed::Blocks => scaled::produce(activations, weights, &ring, tiling, plane, plan),
+                Feed::Chunks => {
+                    halves::copy_chunks(activations, weights, &ring, tiling, plane, plan)
+                }
+                Feed::Boxes => halves::copy_boxes(maps, &ring, tiling, plane, plan),
+            },
         }
         if comptime![plan.splits] {
             await_reduction();
@@ -53,22 +64,13 @@ pub fn hopper_gemm<O: Float>(
         if comptime![registers.is_some()] {
             set_registers("inc", comptime![registers.unwrap()[1]]);
         }
-        let (plane, mut cursor) = (plane - PRODUCER_PLANES as u32, Cursor::start());
-        for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
-            let origin = own_origin(tiling, tile, plan);
-            let mut sums = biases::<O>(&*epilogue, origin.output, split_rank(plan) == 0, plan);
-            if comptime![plan.feed == Feed::Blocks] {
-                scaled::sum_tile(&mut sums, &ring, &mut cursor, tiling.blocks, origin, plane, plan);
-            } else {
-                let format = comptime![weights.format];
-                halves::sum_tile(&mut sums, &ring, &mut cursor, tiling.blocks, plane, format, plan);
+        let (plane, format) = (plane - PRODUCER_PLANES as u32, comptime![weights.format]);
+        #[comptime]
+        match &tiling.grouping {
+            ComptimeOption::Some(grouping) => {
+                consume_gathered::<O>(epilogue, &ring, tiling, grouping, plane, format, plan)
             }
-            if comptime![plan.splits] {
-                reduce(&mut sums, &ring, plane, plan);
-            }
-            if keeps_sums(plane, plan) {
-                store_tile::<O>(epilogue, &sums, &ring, origin, plane, plan);
-            }
+            ComptimeOption::None => consume::<O>(epilogue, &ring, tiling, plane, format, plan),
         }
         if comptime![plan.staged > 0] {
             await_stores(true);

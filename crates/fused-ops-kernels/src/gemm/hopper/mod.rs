@@ -6,6 +6,8 @@
 //! tensor cores. The cubes of a cluster have neighbouring tiles, and each multicasts its part of a
 //! shared operand to all of them.
 
+mod consumer;
+mod gathered;
 mod halves;
 mod kernel;
 mod ring;

@@ -81,6 +81,7 @@ impl Ring {
         self.base + comptime![self.plan.offsets()[1] as u32] + plane * bytes
     }
 
+    /// The tokens', and then the weights'.
     pub fn scales(&self, cursor: &Cursor) -> u32 {
         let first = self.base + comptime![self.plan.offsets()[2] as u32];
         first + cursor.stage * comptime![self.plan.scale_bytes() as u32]

@@ -41,7 +41,7 @@ pub fn own_origin(tiling: &Tiling, tile: usize, #[comptime] plan: Hopper) -> Ori
 }
 
 /// The rows of an operand's tile that this cube fetches. It multicasts them to each cube that has the
-/// same tile.
+/// same tile. The weights' may take two copies.
 #[derive(CubeType)]
 pub struct Share {
     pub skipped: usize,

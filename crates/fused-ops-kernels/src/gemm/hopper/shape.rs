@@ -12,8 +12,8 @@ use crate::common::{
 /// The tokens of a consumer plane.
 pub const PLANE_TOKENS: usize = 16;
 pub const PRODUCER_PLANES: usize = 4;
-/// The weights' scales in the smallest copy. A tile's are all in one such window.
-pub const WINDOW_SCALES: usize = 4;
+/// The most outputs whose FP8 products a consumer has the registers for, beside its sums.
+const PASS_OUTPUTS: usize = 128;
 /// What a cube may have on any Hopper chip.
 const SHARED_BYTES: usize = 227 << 10;
 
@@ -32,7 +32,7 @@ pub enum Feed {
 pub struct Hopper {
     /// Whole warpgroups.
     pub tokens: usize,
-    /// A multiple of 16, and for FP8 32, 64 or 128.
+    /// A multiple of 16. It is one of 32 if it is over 128, or if the plan gathers.
     pub outputs: usize,
     /// The cubes of a cluster along the tokens, and along the outputs.
     pub cluster: [usize; 2],
@@ -43,6 +43,10 @@ pub struct Hopper {
     /// Split-K: two cubes each sum half the inputs of one tile, and each stores a warpgroup's tokens. It
     /// needs [`Feed::Boxes`], two warpgroups and no other cluster.
     pub splits: bool,
+    /// For a grouped GEMM, which has no cluster. Its tokens arrive 16 bytes a lane, whatever the feed.
+    pub gathers: bool,
+    /// The first half of the tile's weights are gates, and the second their up projections. A launch sets it.
+    pub is_gated: bool,
 }
 
 impl Hopper {
@@ -69,16 +73,46 @@ impl Hopper {
         if self.feed == Feed::Boxes { 2 * MAP_BYTES } else { 0 }
     }
 
-    pub(super) fn scale_groups(self) -> usize {
-        self.outputs / SCALE_ROWS
+    /// The columns of the output that a tile gives.
+    pub fn stored(self) -> usize {
+        self.outputs / (1 + usize::from(self.is_gated))
+    }
+
+    /// The copies by which a cube fetches its part of a block of weights. None spans both halves of a gated
+    /// tile.
+    pub(super) fn weight_copies(self) -> usize {
+        if self.gathers || (self.is_gated && self.cluster[0] == 1) { 2 } else { 1 }
+    }
+
+    /// The outputs of one FP8 instruction.
+    pub(super) fn pass_outputs(self) -> usize {
+        self.outputs / self.outputs.div_ceil(PASS_OUTPUTS)
+    }
+
+    /// The FP8 blocks that are multiplied at once. One narrow block is too little work to hide the
+    /// instructions' latency.
+    pub(super) fn depth(self) -> usize {
+        if self.groups() == 1 { (PASS_OUTPUTS / self.outputs).max(1) } else { 1 }
+    }
+
+    /// The outputs that share a scale in every tile.
+    pub(super) fn scale_columns(self) -> usize {
+        let is_whole = (self.stored() | self.pass_outputs()).is_multiple_of(SCALE_ROWS);
+        if is_whole { SCALE_ROWS } else { SCALE_ROWS / 2 }
+    }
+
+    pub(super) fn weight_scales(self) -> usize {
+        self.outputs / self.scale_columns()
     }
 
     /// What completes a stage's full barrier.
     pub(super) fn arrivals(self) -> usize {
-        match self.feed {
-            Feed::Blocks => PRODUCER_PLANES,
-            Feed::Chunks => 32,
-            Feed::Boxes => 2,
+        match (self.feed, self.gathers) {
+            (Feed::Chunks, true) => GROUP_UNITS,
+            (_, true) => GROUP_UNITS + self.weight_copies(),
+            (Feed::Blocks, false) => PRODUCER_PLANES - 1 + self.weight_scales(),
+            (Feed::Chunks, false) => 32,
+            (Feed::Boxes, false) => 1 + self.weight_copies(),
         }
     }
 
@@ -89,7 +123,8 @@ impl Hopper {
 
     /// A stage's scales: the tokens', then the weights'.
     pub(super) fn scale_bytes(self) -> usize {
-        if self.feed == Feed::Blocks { (self.tokens + WINDOW_SCALES) * size_of::<f32>() } else { 0 }
+        let scales = if self.feed == Feed::Blocks { self.tokens + self.weight_scales() } else { 0 };
+        (scales * size_of::<f32>()).next_multiple_of(CHUNK)
     }
 
     /// A token's staged outputs, with padding that avoids bank conflicts.

@@ -2,11 +2,12 @@
 
 use super::{ring::Ring, shape::*};
 use crate::{
+    activation::{Activation, activated},
     common::{
         cast::narrow,
         hopper::{barrier, copy, wgmma::Accumulators},
     },
-    gemm::{epilogue::*, tiling::Origin},
+    gemm::epilogue::*,
 };
 use cubecl::prelude::*;
 
@@ -30,52 +31,81 @@ pub fn biases<O: Float>(
     sums
 }
 
-/// `plane` counts from the first consumer.
+/// `plane` counts from the first consumer. `token` is the output's row for the plane's token `lane % 16`, and
+/// is past the last if that has none. The tile starts at `output`.
 #[cube]
 pub fn store_tile<O: Float>(
     epilogue: &mut Epilogue<O>,
     sums: &Accumulators,
     ring: &Ring,
-    tile: Origin,
+    token: u32,
+    output: usize,
     plane: u32,
     #[comptime] plan: Hopper,
 ) {
-    let origin = Origin { token: tile.token + plane as usize * PLANE_TOKENS, output: tile.output };
-    if origin.token < epilogue.tokens {
+    if (plane_broadcast(token, 0u32) as usize) < epilogue.tokens {
+        let results = gated(sums, comptime![epilogue.gate], plan);
+        let first = output / comptime![plan.outputs / plan.stored()];
         if comptime![plan.staged > 0] {
-            store_staged::<O>(epilogue, sums, ring.staging(plane), origin, plan);
+            store_staged::<O>(epilogue, &results, ring.staging(plane), token as usize, first, plan);
         } else {
-            store_directly::<O>(epilogue, sums, origin, plan);
+            store_directly::<O>(epilogue, &results, token, first, plan);
         }
     }
 }
 
-/// Neighbouring lanes exchange pairs of sums, so that of each 16 outputs each has four adjacent
+/// A lane has each gate's up projection half its sums further on.
+#[cube]
+fn gated(
+    sums: &Accumulators,
+    #[comptime] gate: Option<Activation>,
+    #[comptime] plan: Hopper,
+) -> Array<f32> {
+    let count = comptime![plan.stored() / 2];
+    let mut results = Array::<f32>::new(count);
+    #[unroll]
+    for index in 0..count {
+        let mut result = sums.values[index];
+        if comptime![gate.is_some()] {
+            let activation = activated::<Const<1>>(Vector::new(result), comptime![gate.unwrap()]);
+            result = activation.extract(0usize) * sums.values[count + index];
+        }
+        results[index] = result;
+    }
+    results
+}
+
+/// Neighbouring lanes exchange pairs of results, so that of each 16 outputs each has four adjacent
 /// ones, and a store fills whole sectors of memory.
 #[cube]
 fn store_directly<O: Float>(
     epilogue: &mut Epilogue<O>,
-    sums: &Accumulators,
-    origin: Origin,
+    results: &Array<f32>,
+    token: u32,
+    output: usize,
     #[comptime] plan: Hopper,
 ) {
-    let (is_odd, token) = (UNIT_POS % 2 == 1, origin.token + UNIT_POS as usize % 32 / 4);
-    let own_vector = (UNIT_POS % 2 * 2 + UNIT_POS / 2 % 2) as usize;
+    let (is_odd, own_vector) = (UNIT_POS % 2 == 1, (UNIT_POS % 2 * 2 + UNIT_POS / 2 % 2) as usize);
     #[unroll]
-    for run in 0..comptime![plan.outputs / 16] {
+    for row in 0..2usize {
+        let own = plane_shuffle(token, UNIT_POS % 32 / 4 + row as u32 * 8) as usize;
         #[unroll]
-        for row in 0..2usize {
+        for run in 0..comptime![plan.stored().div_ceil(16)] {
+            // A gate may leave half a run, which the even lanes store.
+            let is_whole = comptime![(run + 1) * 16 <= plan.stored()];
             let first = comptime![run * 8 + row * 2];
+            let second = comptime![if is_whole { first + 4 } else { first }];
             let mut totals = Float4::empty();
             #[unroll]
             for index in 0..2usize {
-                let (left, right) = (sums.values[first + index], sums.values[first + 4 + index]);
+                let (left, right) = (results[first + index], results[second + index]);
                 let exchanged = plane_shuffle_xor(select(is_odd, left, right), 1u32);
                 totals.insert(index, select(is_odd, exchanged, left));
                 totals.insert(index + 2, select(is_odd, right, exchanged));
             }
-            let output = origin.output + (run * 4 + own_vector) * VECTOR_SIZE;
-            epilogue.store(token + row * 8, output, totals);
+            if is_whole.runtime() || !is_odd {
+                epilogue.store(own, output + (run * 4 + own_vector) * VECTOR_SIZE, totals);
+            }
         }
     }
 }
@@ -84,30 +114,31 @@ fn store_directly<O: Float>(
 #[cube]
 fn store_staged<O: Float>(
     epilogue: &mut Epilogue<O>,
-    sums: &Accumulators,
+    results: &Array<f32>,
     staging: u32,
-    origin: Origin,
+    token: usize,
+    first: usize,
     #[comptime] plan: Hopper,
 ) {
     let (lane, staged) = (UNIT_POS as usize % 32, comptime![plan.staged]);
-    let (token, width) = (origin.token + lane, epilogue.vectors * VECTOR_SIZE);
+    let width = epilogue.vectors * VECTOR_SIZE;
     let row = staging + (lane % PLANE_TOKENS * comptime![plan.staged_pitch()]) as u32;
     #[unroll]
-    for pass in 0..comptime![plan.outputs / staged] {
+    for pass in 0..comptime![plan.stored() / staged] {
         copy::await_stores(false);
         #[unroll]
         for run in 0..comptime![staged / 16] {
             let mut values = Vector::<f32, Const<8>>::empty();
             #[unroll]
             for index in 0..8usize {
-                values.insert(index, sums.values[comptime![pass * staged / 2 + run * 8 + index]]);
+                values.insert(index, results[comptime![pass * staged / 2 + run * 8 + index]]);
             }
             let words = Vector::<u32, Const<4>>::reinterpret(narrow::<O, Const<8>>(values));
             copy::store_fragment(row + (run * 32 + lane / 16 * 16) as u32, words);
         }
         barrier::fence_async_proxy();
         barrier::sync_lanes();
-        let output = origin.output + pass * staged;
+        let output = first + pass * staged;
         if lane < PLANE_TOKENS && token < epilogue.tokens && output < width {
             let target = epilogue.address() + 2 * (token * width + output) as u64;
             copy::bulk_store(target, row, 2 * min(width - output, staged.runtime()) as u32);

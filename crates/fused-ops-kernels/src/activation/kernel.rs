@@ -1,5 +1,5 @@
 use crate::common::{
-    dependent_launch::release_next_and_await_earlier,
+    dependent_launch::await_earlier_kernels,
     grid::grid_item,
     math::{exp, reciprocal},
     view::*,
@@ -46,7 +46,7 @@ pub fn activate<F: Float, N: Size>(
     #[comptime] gated: bool,
     #[define(F)] _dtype: ElemType,
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let item = grid_item();
     if item >= extent.items {
         terminate!();

@@ -8,7 +8,7 @@ use super::{
     score::INITIAL_MAX,
 };
 use crate::common::{
-    dependent_launch::release_next_and_await_earlier, grid::grid_item, math::exp, reduce::*, view::*,
+    dependent_launch::{await_earlier_kernels, release_next_kernel}, grid::grid_item, math::exp, reduce::*, view::*,
 };
 use cubecl::prelude::*;
 
@@ -169,6 +169,7 @@ impl<N: Size> SharedPartials<N> {
         let (geometry, width) = (comptime![self.geometry], comptime![self.width]);
         let (items, lane_groups) =
             (comptime![geometry.heads * width], comptime![geometry.lane_groups()]);
+        release_next_kernel();
         sync_cube();
         for item in
             range_stepped(UNIT_POS as usize, items.runtime(), comptime![geometry.units].runtime())
@@ -201,7 +202,11 @@ impl<N: Size> SharedPartials<N> {
     }
 }
 
-/// The split-K reduction. `lanes` lanes take interleaved splits of one vector.
+/// The ranges that a lane loads at once.
+const BATCH: usize = 4;
+
+/// The split-K reduction. Adjacent lanes take adjacent vectors, and each of `lanes` takes interleaved ranges of
+/// one.
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn merge_splits<F: Float, N: Size>(
     output: &mut Strided<F, N>,
@@ -209,12 +214,13 @@ pub fn merge_splits<F: Float, N: Size>(
     items: usize,
     most_ranges: usize,
     #[comptime] vectors: usize,
-    #[comptime] lanes: usize,
+    #[comptime] lanes: LaneSet,
     #[define(F)] _dtype: ElemType,
 ) {
-    release_next_and_await_earlier();
-    let (wanted, lane) = (grid_item() / lanes, grid_item() % lanes);
-    let item = min(wanted, items - 1);
+    await_earlier_kernels();
+    let (spacing, step) = (comptime![lanes.spacing as usize], comptime![lanes.count as usize]);
+    let wanted = grid_item() / comptime![spacing * step] * spacing + grid_item() % spacing;
+    let (item, lane) = (min(wanted, items - 1), grid_item() / spacing % step);
     let (coord, vector) =
         (RowCoord::from_row(item / vectors, partials.finish.heads), item % vectors);
     let (first, count) =
@@ -222,28 +228,35 @@ pub fn merge_splits<F: Float, N: Size>(
     let end = select(count > 1, min(first + count, most_ranges), first);
     let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
     let mut maximum = INITIAL_MAX.runtime();
-    for range in range_stepped(first + lane, end, lanes.runtime()) {
-        let index = partials.entry(range, coord.head);
-        let stats = partials.stats_at(index);
-        let (split_max, split_total) = (partials.stats[stats], partials.stats[stats + 1]);
-        let new_max = max(maximum, split_max);
-        let (correction, split_correction) = (exp(maximum - new_max), exp(split_max - new_max));
-        sum = sum * Vector::new(correction)
-            + partials.sums[index * vectors + vector] * Vector::new(split_correction);
-        total = total * correction + split_total * split_correction;
-        maximum = new_max;
+    for start in range_stepped(first + lane, end, comptime![BATCH * step].runtime()) {
+        let (mut sums, mut stats) = (Array::<Vector<f32, N>>::new(BATCH), Array::<f32>::new(2 * BATCH));
+        #[unroll]
+        for own in 0..BATCH {
+            let index = partials.entry(min(start + own * step, end - 1), coord.head);
+            sums[own] = partials.sums[index * vectors + vector];
+            stats[2 * own] = partials.stats[partials.stats_at(index)];
+            stats[2 * own + 1] = partials.stats[partials.stats_at(index) + 1];
+        }
+        #[unroll]
+        for own in 0..BATCH {
+            let exists = start + own * step < end;
+            let new_max = select(exists, max(maximum, stats[2 * own]), maximum);
+            let (correction, weight) = (exp(maximum - new_max), exp(stats[2 * own] - new_max));
+            sum = select(exists, sum * Vector::new(correction) + sums[own] * Vector::new(weight), sum);
+            total = select(exists, total * correction + stats[2 * own + 1] * weight, total);
+            maximum = new_max;
+        }
     }
 
-    let group_lanes = comptime![lanes as u32];
-    if !any_group(count > 1, group_lanes) {
+    if !any_group(count > 1, comptime![lanes.count]) {
         terminate!();
     }
-    let top = group_max::<f32>(maximum, group_lanes);
+    let top = max_over::<f32>(maximum, lanes);
     let correction = exp(maximum - top);
-    total = group_sum(total * correction, group_lanes);
+    total = sum_over(total * correction, lanes);
     #[unroll]
     for column in 0..N::value() {
-        let joined = group_sum(sum.extract(column) * correction, group_lanes);
+        let joined = sum_over(sum.extract(column) * correction, lanes);
         sum.insert(column, joined);
     }
     if lane == 0 && wanted < items && count > 1 {

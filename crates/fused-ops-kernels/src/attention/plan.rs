@@ -99,7 +99,7 @@ pub(super) struct Splits {
     pub least: usize,
     pub most_fixed: usize,
     /// The lanes that merge the ranges of one vector.
-    pub merge_lanes: usize,
+    pub merge_lanes: u32,
 }
 
 impl AttentionPlan {
@@ -200,7 +200,7 @@ impl AttentionPlan {
         let least = if each > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
         let ranges =
             if strides > least && tokens <= MOST_SPLIT_QUERIES { tokens * each } else { 0 };
-        Splits { ranges, least, most_fixed: 0, merge_lanes: if each > 4 { 16 } else { 4 } }
+        Splits { ranges, least, most_fixed: 0, merge_lanes: if each > 16 { 16 } else { 4 } }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::common::{
     Hardware,
     dry_run::launch_or_collect,
     grid::row_grid,
+    reduce::LaneSet,
     view::{Binder, whole_buffer},
 };
 use cubecl::{prelude::*, server::Handle};
@@ -60,13 +61,13 @@ impl<'a> Ranges<'a> {
         }
         let (output, cube) = (self.attention.output, Hardware::of(client).cube_shape_near(128));
         let vectors = output.width() / binder.vector;
-        let (items, lanes) =
-            (output.rows() * vectors, self.splits.merge_lanes.min(cube.lanes as usize));
+        let (items, count) = (output.rows() * vectors, self.splits.merge_lanes.min(cube.lanes));
+        let lanes = LaneSet { spacing: cube.lanes / count, count };
         // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
         unsafe {
             launch_or_collect!(merge_splits(
                 client,
-                row_grid((items * lanes).div_ceil(cube.units as usize), 1),
+                row_grid(items.div_ceil((cube.units / count) as usize), 1),
                 cube.dim(),
                 binder.addresses,
                 binder.vector,

@@ -183,6 +183,12 @@ pub fn group_sum(value: f32, #[comptime] lanes: u32) -> f32 {
     reduce_plane::<f32>(value, lanes, comptime![Operator::Sum])
 }
 
+/// The same for integers.
+#[cube]
+pub fn group_total(value: u32, #[comptime] lanes: u32) -> u32 {
+    reduce_plane::<u32>(value, lanes, comptime![Operator::Sum])
+}
+
 /// A reduce-scatter: `count` sums over each aligned group of `lanes`, in few more shuffles than one
 /// sum takes. A lane gives its term of sum `index ^ (lane % count)` in `terms[index]`, and gets sum
 /// `lane % count`. `count` is a power of two, up to `lanes`. The whole plane must call.

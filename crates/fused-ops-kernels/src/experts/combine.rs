@@ -3,7 +3,7 @@
 use super::sort::{Ids, IdsLaunch};
 use crate::common::{
     Hardware, Refusal, TensorView,
-    dependent_launch::release_next_and_await_earlier,
+    dependent_launch::await_earlier_kernels,
     dry_run::launch_or_collect,
     grid::{grid_item, item_grid},
     variant::Variant,
@@ -89,7 +89,7 @@ fn combine_choices<F: Float, N: Size>(
     #[comptime] _variant: Variant,
     #[define(F)] _dtype: ElemType,
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let (count, token, vector) =
         (comptime![ids.choices], grid_item() / vectors, grid_item() % vectors);
     if token >= ids.rows / count {

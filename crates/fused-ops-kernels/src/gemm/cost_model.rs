@@ -27,7 +27,7 @@ pub fn estimate(
         Kernel::Hopper(plan) => {
             let fetched = tall / plan.cluster[1] + wide / plan.cluster[0];
             let busy = match plan.feed {
-                Feed::Blocks => 60 + (tall + wide) * 11 / 20 + tall * wide / 100,
+                Feed::Blocks => 55 + (tall + wide) * 2 / 5 + tall * wide / 62,
                 Feed::Chunks => (90 + wide * 6 / 5).max(tall * wide / 40),
                 // A box that overhangs the tokens is slow to fill.
                 Feed::Boxes => tall * wide / 71 + fetched / 2 + if tokens < tall { 100 } else { 0 },

@@ -4,7 +4,7 @@
 
 use super::{epilogue::*, operand::Operand, plane_tile::*, tile::Tile, tiling::Tiling};
 use crate::common::{
-    blocks::SCALE_ROWS, dependent_launch::await_earlier_kernels,
+    assembly::opaque, blocks::SCALE_ROWS, dependent_launch::await_earlier_kernels,
     extension::attribute::limit_registers, grid::grid_row, mma::Mma,
 };
 use cubecl::prelude::*;
@@ -31,18 +31,19 @@ pub fn decode_gemm<O: Float>(
     let (lanes, slices) = (comptime![mma.lanes()], comptime![slices(mma)]);
     let size!(C) = comptime![mma.lane_rows()];
     let (origin, plane) = (tiling.origin(grid_row()), UNIT_POS as usize / lanes);
-    // An earlier kernel chooses the groups.
-    if comptime![tiling.grouping.is_none()] {
-        if grid_row() < tiling.first_wave && origin.token == 0 {
-            weights.prefetch(origin.output, SCALE_ROWS, tiling);
-        }
+    if grid_row() < tiling.first_wave {
+        weights.prefetch(origin, SCALE_ROWS, tiling);
     }
     if comptime![groups <= 2 && weights.format.is_scaled()] {
         limit_registers(128usize);
     }
     await_earlier_kernels();
     let tile = Tile::open(tiling, origin);
-    let bias = epilogue.bias(origin.output + lane_output(plane, mma));
+    // It loads during the main loop, unless that has no registers to spare.
+    let (output, mut bias) = (origin.output + lane_output(plane, mma), Float4::new(0.0f32));
+    if comptime![groups == 1] {
+        bias = epilogue.bias(output);
+    }
 
     let mut sums = Sums::zeros(&tile, groups, mma);
     let mut weight_tiles = Sequence::<Codes<f32>>::new();
@@ -66,6 +67,7 @@ pub fn decode_gemm<O: Float>(
             }
         }
         if block < tiling.blocks {
+            let first = if comptime![groups > 1] { opaque(origin.output as u32) as usize } else { origin.output };
             #[unroll]
             for slice in 0..slices {
                 load_weights(
@@ -73,7 +75,7 @@ pub fn decode_gemm<O: Float>(
                     weights,
                     &tile,
                     slices * block + slice,
-                    origin.output,
+                    first,
                 );
             }
             #[unroll]
@@ -91,6 +93,9 @@ pub fn decode_gemm<O: Float>(
         }
     }
 
+    if comptime![groups > 1] {
+        bias = epilogue.bias(output);
+    }
     let vectors = comptime![groups * group_vectors(mma)];
     let mut partials = Shared::<[Float4]>::new_slice(comptime![vectors * planes * lanes]);
     #[unroll]
@@ -105,6 +110,6 @@ pub fn decode_gemm<O: Float>(
             total += partials[(index * planes + other) * lanes + UNIT_POS as usize % lanes];
         }
         let token = tile.output_row(origin.token + lane_token(index, mma));
-        epilogue.store(token, origin.output + lane_output(plane, mma), total + bias);
+        epilogue.store(token, output, total + bias);
     }
 }

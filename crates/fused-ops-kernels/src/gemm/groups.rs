@@ -1,7 +1,7 @@
 //! The grouped GEMM: each row of the output has its own group of the weights, such as an expert. A tile
 //! has rows of one group, which it gathers as it loads them and scatters as it stores them.
 
-use crate::common::{variant::Variant, view::whole_buffer};
+use crate::common::{dependent_launch::peek, variant::Variant, view::whole_buffer};
 use cubecl::{prelude::*, server::Handle};
 
 /// In place of a group or a row.
@@ -85,11 +85,21 @@ pub struct Grouping {
 impl Grouping {
     /// It is [`NONE`] in a tile with no rows, or past the last.
     pub fn group(&self, tile: usize, #[comptime] height: usize) -> u32 {
+        self.read_group(tile, height, false)
+    }
+
+    /// The same while the table may be unwritten, so it may be any group.
+    pub fn likely_group(&self, tile: usize, #[comptime] height: usize) -> u32 {
+        self.read_group(tile, height, true)
+    }
+
+    fn read_group(&self, tile: usize, #[comptime] height: usize, #[comptime] peeks: bool) -> u32 {
         let mut group = (tile / (self.tiles / self.count).max(1)) as u32;
         #[comptime]
         if let ComptimeOption::Some(table) = &self.table {
             let stride = comptime![if self.is_sorted { height + 1 } else { 1 }];
-            group = table[min(tile, self.tiles - 1) * stride];
+            let index = min(tile, self.tiles - 1) * stride;
+            group = if peeks { peek(table, index) } else { table[index] };
         }
         select(tile < self.tiles && group < self.count as u32, group, NONE)
     }

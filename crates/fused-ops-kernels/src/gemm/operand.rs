@@ -1,6 +1,9 @@
 //! A matrix as a GEMM reads it: in blocks of 128 bytes a row.
 
-use super::tiling::Tiling;
+use super::{
+    groups::NONE,
+    tiling::{Origin, Tiling},
+};
 use crate::common::{
     Half, TensorView,
     assembly::{global_address, has_ptx},
@@ -124,26 +127,47 @@ impl Operand {
         }
     }
 
-    /// Asks for the start of the weights of a tile of `width` from `output` on, which keeps memory busy while
-    /// an earlier kernel ends. The cube's units share the work.
-    pub fn prefetch(&self, output: usize, #[comptime] width: usize, tiling: &Tiling) {
+    /// Asks for the start of the weights of a tile of `width`, which keeps memory busy while an earlier kernel
+    /// ends. The cube's units share the work.
+    pub fn prefetch(&self, origin: Origin, #[comptime] width: usize, tiling: &Tiling) {
         if has_ptx(90u32) {
-            let most = comptime![PREFETCHED_BYTES / (width * CHUNKS * CHUNK)];
-            let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
-            let ahead = min(tiling.blocks, most.runtime());
-            if comptime![self.format.is_scaled()] {
-                let held = min(self.rows - min(output, self.rows), width.runtime());
-                if unit < ahead && held > 0 {
-                    let start =
-                        (unit * self.rows + output) as u64 * comptime![(CHUNKS * CHUNK) as u64];
-                    prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
+            #[comptime]
+            match &tiling.grouping {
+                ComptimeOption::Some(grouping) => {
+                    // Experts gate in their first GEMM, whose tiles are still being sorted.
+                    if comptime![!tiling.is_gated] {
+                        let height = comptime![tiling.tokens];
+                        let group = grouping.likely_group(origin.token / height, height);
+                        if group != NONE {
+                            let first = group as usize * grouping.weight_rows + origin.output;
+                            self.prefetch_rows(first, width, tiling);
+                        }
+                    }
                 }
-            } else {
-                let row = tiling.weight_row(output, unit, width);
-                if unit < width && row < self.rows && ahead > 0 {
-                    let start = (row * self.pitch) as u64 * CHUNK as u64;
-                    prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+                ComptimeOption::None => {
+                    if origin.token == 0 {
+                        self.prefetch_rows(origin.output, width, tiling);
+                    }
                 }
+            }
+        }
+    }
+
+    fn prefetch_rows(&self, output: usize, #[comptime] width: usize, tiling: &Tiling) {
+        let most = comptime![PREFETCHED_BYTES / (width * CHUNKS * CHUNK)];
+        let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
+        let ahead = min(tiling.blocks, most.runtime());
+        if comptime![self.format.is_scaled()] {
+            let held = min(self.rows - min(output, self.rows), width.runtime());
+            if unit < ahead && held > 0 {
+                let start = (unit * self.rows + output) as u64 * comptime![(CHUNKS * CHUNK) as u64];
+                prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
+            }
+        } else {
+            let row = tiling.weight_row(output, unit, width);
+            if unit < width && row < self.rows && ahead > 0 {
+                let start = (row * self.pitch) as u64 * CHUNK as u64;
+                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
             }
         }
     }

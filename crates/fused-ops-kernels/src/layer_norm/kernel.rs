@@ -2,7 +2,7 @@
 //! cancel in a row whose mean is large beside its spread.
 
 use crate::common::{
-    dependent_launch::release_next_and_await_earlier, grid::grid_row, reduce::any_group, residual::*,
+    dependent_launch::await_earlier_kernels, grid::grid_row, reduce::any_group, residual::*,
     rms::*, row_tiling::*, variant::Variant, view::*, weight::INFINITY_BITS,
 };
 use cubecl::prelude::*;
@@ -68,7 +68,7 @@ pub fn layer_norm<F: Float, W: Float, N: Size>(
     #[comptime] tiling: RowTiling,
     #[define(F, W)] _dtypes: [ElemType; 2],
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let (units, in_registers) =
         (comptime![tiling.row_units as usize], comptime![extent.in_registers]);
     let unit = UNIT_POS as usize % units;

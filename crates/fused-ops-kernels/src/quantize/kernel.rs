@@ -3,7 +3,7 @@ use crate::{
     activation::{Activation, activated},
     common::{
         CubeShape,
-        dependent_launch::release_next_and_await_earlier,
+        dependent_launch::await_earlier_kernels,
         grid::*,
         reduce::Reducer,
         residual::{ResidualView, load_sum, store_sum},
@@ -22,7 +22,7 @@ pub fn quantize<F: Float, N: Size>(
     #[comptime] gate: Option<Activation>,
     #[define(F)] _dtype: ElemType,
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let (row, run) = (grid_item() / target.runs, grid_item() % target.runs);
     let coord = RowCoord { token: min(row, target.rows - 1), head: 0 };
     let (length, vector_size) = (comptime![target.run], N::value());
@@ -56,7 +56,7 @@ pub fn norm_and_quantize<F: Float, W: Float, N: Size>(
     #[comptime] overflows: bool,
     #[define(F, W)] _dtypes: [ElemType; 2],
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let row = grid_row();
     if row >= target.rows {
         terminate!();

@@ -2,6 +2,7 @@
 
 use crate::common::{
     CubeShape,
+    assembly::opaque,
     blocks::{BLOCK, Blocks, CHUNK, chunk_index},
     fp8::{Codec, LARGEST, WORD, encode_special},
     reduce::group_max,
@@ -58,7 +59,8 @@ impl Target {
         let mut amax = own.amax();
         // These kernels are instruction-bound, so the common path tests no single column.
         if amax >= INFINITY_BITS || (run + 1) * self.run > self.width {
-            own.extract_specials(self.width - min(run * self.run, self.width));
+            let inside = self.width - min(run * self.run, self.width);
+            own.extract_specials(opaque(min(inside, self.run) as u32) as usize);
             amax = own.amax();
         }
         let amax = from_bits(group_max::<u32>(amax, comptime![lanes as u32]));

@@ -1,5 +1,5 @@
 use crate::common::{
-    dependent_launch::release_next_and_await_earlier, grid::grid_row, reduce::*, residual::*, rms::*,
+    dependent_launch::await_earlier_kernels, grid::grid_row, reduce::*, residual::*, rms::*,
     row_tiling::*, view::*,
 };
 use cubecl::prelude::*;
@@ -16,7 +16,7 @@ pub fn rms_norm<F: Float, W: Float, N: Size>(
     #[comptime] tiling: RowTiling,
     #[define(F, W)] _dtypes: [ElemType; 2],
 ) {
-    release_next_and_await_earlier();
+    await_earlier_kernels();
     let (units, in_registers) =
         (comptime![tiling.row_units as usize], comptime![extent.in_registers]);
     let unit = UNIT_POS as usize % units;

@@ -5,7 +5,6 @@ use super::kernel::Extent;
 use crate::common::{
     assembly::{global_address, shared_address},
     cast::to_f32,
-    dependent_launch::prefetch,
     hopper::copy,
     view::VECTOR_BYTES,
 };
@@ -31,13 +30,10 @@ impl<F: Float, N: Size> Stash<F, N> {
             for index in 0..each {
                 let offset = comptime![index * units * VECTOR_BYTES];
                 copy::chunk(target + offset as u32, source + offset as u64, VECTOR_BYTES as u32);
+                if comptime![(index + 1).is_multiple_of(extent.values_per_unit as usize / lanes)] {
+                    copy::commit_chunks();
+                }
             }
-            let rest = extent.width / lanes as u32 - comptime![(each * units) as u32];
-            if UNIT_POS == 0 && rest > 0 {
-                let bytes = min(rest, comptime![(each * units) as u32]) * VECTOR_BYTES as u32;
-                prefetch(source + comptime![(each * units * VECTOR_BYTES) as u64], bytes);
-            }
-            copy::await_chunks();
             ComptimeOption::new_Some(vectors)
         } else {
             ComptimeOption::new_None()
@@ -60,6 +56,12 @@ impl<F: Float, N: Size> Stash<F, N> {
         if let ComptimeOption::Some(vectors) = &self.vectors {
             is_stashed = start < comptime![extent.stashed_tiles * extent.cube.units * count as u32];
             if is_stashed {
+                #[unroll]
+                for tile in 0..comptime![extent.stashed_tiles] {
+                    if start / comptime![extent.cube.units * count as u32] == tile {
+                        copy::await_commits(comptime![extent.stashed_tiles - 1 - tile]);
+                    }
+                }
                 #[unroll]
                 for index in 0..count {
                     loaded[index] = to_f32::<F, N>(vectors[(start + index as u32 * CUBE_DIM) as usize]);

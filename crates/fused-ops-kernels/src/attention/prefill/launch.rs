@@ -1,6 +1,6 @@
 use super::{
     PrefillPlan,
-    hopper::{self, maps::MapsLaunch, prefill_hopper},
+    hopper::{self, maps::MapsLaunch, prefill_hopper, schedule::{QueueLaunch, clear_queue}},
     plan::Kernel,
     query_tile::{GroupingLaunch, most_tiles},
     tiles::{self, prefill_tiles},
@@ -31,7 +31,7 @@ impl Attention<'_> {
         let (kv_heads, sequences) = (self.kv_heads(), self.table.rows());
         let group = heads / kv_heads;
         macro_rules! launch {
-            ($kernel:ident, $grid:expr, $tiles:expr, $stored:expr, $settings:expr $(, $maps:expr)?) => {
+            ($kernel:ident, $grid:expr, $tiles:expr, $stored:expr, $settings:expr $(, $own:expr)*) => {
                 // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
                 // their agreement. The kernel clamps each start, length, token and page.
                 unsafe {
@@ -46,7 +46,7 @@ impl Attention<'_> {
                         binder.bind_as(self.output, $stored),
                         keys.arg(dtype, kv_heads * head_size, CHUNK),
                         values.arg(dtype, kv_heads * head_size, CHUNK),
-                        $($maps,)?
+                        $($own,)*
                         self.finish(),
                         self.paging(),
                         Scoring::arg(scale, self.soft_cap),
@@ -68,8 +68,9 @@ impl Attention<'_> {
                 let words = client.empty((persistent * settings.map_bytes()).max(4));
                 let maps =
                     MapsLaunch::new(whole_buffer(&words, 4), keys.rows as u32, keys.width as u32);
+                let queue = queue(client, tokens * group / hopper::ROWS * kv_heads > persistent);
                 let grid = CubeCount::new_1d(persistent as u32);
-                launch!(prefill_hopper, grid, count, CHUNK, settings, maps);
+                launch!(prefill_hopper, grid, count, CHUNK, settings, maps, queue);
             }
             Kernel::Tiles(settings) if fits_tiles => {
                 let count = most_tiles(tokens * group, sequences, tiles::ROWS);
@@ -80,4 +81,17 @@ impl Attention<'_> {
         }
         Ok(())
     }
+}
+
+/// Clearing it takes a launch, which is worth it only if the tiles outnumber the cubes.
+fn queue(client: &Client, is_needed: bool) -> QueueLaunch {
+    let word = client.empty(size_of::<u32>());
+    let buffer = || whole_buffer(&word, size_of::<u32>());
+    if is_needed {
+        // SAFETY: the buffer has the one word that is written.
+        unsafe {
+            launch_or_collect!(clear_queue(client, CubeCount::new_1d(1), CubeDim::new_1d(1), buffer()));
+        }
+    }
+    QueueLaunch::new(buffer(), is_needed.into())
 }

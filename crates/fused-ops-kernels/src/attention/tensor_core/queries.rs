@@ -3,7 +3,7 @@
 use super::{
     hi_lo::*,
     layout::*,
-    tile::{Tile, is_present},
+    tile::{Tile, from_token},
 };
 use crate::{
     attention::{
@@ -96,7 +96,8 @@ impl Queries {
                 products.index_mut(head_tile).add(key, last_key, column);
             }
         }
-        let tokens = comptime![lane_sums(mma)];
+        let (tokens, first) = (comptime![lane_sums(mma)], summed_row(0usize, mma));
+        let present = from_token(first, present);
         let mut scores = Array::<f32>::new(comptime![head_tiles * tokens]);
         #[unroll]
         for head_tile in 0..head_tiles {
@@ -108,7 +109,7 @@ impl Queries {
                 } else {
                     own.joined(token) * self.gains[head_tile] * self.key_scale
                 });
-                let exists = is_present(summed_row(token, mma) as u32, present);
+                let exists = (present >> (summed_row(token, mma) - first) as u32) & 1 == 1;
                 scores[head_tile * tokens + token] =
                     select(exists, score, from_bits(NEG_INFINITY_BITS));
             }

@@ -6,7 +6,10 @@ use crate::{
         geometry::{Geometry, LoadPattern},
         kv_range::{Token, fetch},
     },
-    common::mma::{line, part},
+    common::{
+        assembly::opaque,
+        mma::{line, part},
+    },
     kv_cache::store::{Fetched, StoreView},
 };
 use cubecl::prelude::*;
@@ -42,10 +45,11 @@ impl<F: Float, N: Size, W: Size> Tile<F, N, W> {
     /// `own` is the token that this lane looked up. The whole plane must call.
     pub fn load(&mut self, store: &StoreView<F, N, W>, own: &Token) {
         let pattern = comptime![self.pattern];
+        let first = opaque(self.first as u32);
         let mut starts = Array::<usize>::new(comptime![pattern.tokens]);
         #[unroll]
         for index in 0..comptime![pattern.tokens] {
-            starts[index] = plane_shuffle(own.start, self.token(index));
+            starts[index] = plane_shuffle(own.start, first + comptime![(index * pattern.spacing) as u32]);
         }
         fetch::<F, N, W>(store, &starts, self.lane, &mut self.codes, pattern);
     }
@@ -55,22 +59,19 @@ impl<F: Float, N: Size, W: Size> Tile<F, N, W> {
     pub fn clear_missing(&mut self, present: u32) {
         let per_token = comptime![self.pattern.loads_per_token()];
         if present != u32::MAX {
+            let own = from_token(self.first, present);
             #[unroll]
             for register in 0..comptime![self.pattern.loads()] {
-                if !is_present(self.token(comptime![register / per_token]), present) {
+                if (own >> comptime![(register / per_token * self.pattern.spacing) as u32]) & 1 == 0 {
                     self.codes.clear_words(register);
                 }
             }
         }
     }
-
-    fn token(&self, #[comptime] index: usize) -> u32 {
-        (self.first + comptime![index * self.pattern.spacing]) as u32
-    }
 }
 
-/// `present` has a bit for each of the tile's tokens.
+/// `present` has a bit for each of the tile's tokens. This has those from `first` on.
 #[cube]
-pub fn is_present(token: u32, present: u32) -> bool {
-    (present >> token) & 1 == 1
+pub fn from_token(first: usize, present: u32) -> u32 {
+    opaque(present >> first as u32)
 }

@@ -4,12 +4,11 @@
 #[cfg(feature = "cuda")]
 mod edges;
 
-use super::{assembly::has_ptx, extension::ptx::ptx};
+use super::{assembly::{global_address, has_ptx}, extension::ptx::ptx};
 use cubecl::{intrinsic, prelude::*};
 
 /// The first compute capability that has it.
 const CAPABILITY: u32 = 90;
-const BLACKWELL: u32 = 100;
 
 /// Makes a launch, whose kernel must call [`await_earlier_kernels`].
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
@@ -23,41 +22,53 @@ pub fn overlapping(client: &Client, launch: impl FnOnce()) {
     launch();
 }
 
-/// Every unit of every kernel must call this before it touches global memory, other than by
-/// [`prefetch`].
+/// Every unit of every kernel must call this or [`await_without_release`] before it touches global memory,
+/// other than by [`prefetch`] and [`peek`]. It then lets the next kernel launch. Any sooner was no faster.
 #[cube]
 pub fn await_earlier_kernels() {
+    await_without_release();
+    release_next_kernel();
+}
+
+#[cube]
+pub fn await_without_release() {
     if has_ptx(CAPABILITY) {
         // Compilers take a load from a read-only buffer to be free to move, but not out of a loop.
         while wait() == u32::MAX {}
     }
 }
 
-/// For a short kernel between two GEMMs, in place of [`await_earlier_kernels`]. The second then starts on
-/// its weights as soon as the first leaves a processor. On Hopper it has one cube for each, so they cannot crowd.
+/// The next kernel launches once each cube has called this, or has ended.
 #[cube]
-pub fn release_next_and_await_earlier() {
-    let (is_hopper_or_later, is_later) = (has_ptx(CAPABILITY), has_ptx(BLACKWELL));
-    if comptime![is_hopper_or_later && !is_later] {
-        release_next();
+pub fn release_next_kernel() {
+    if has_ptx(CAPABILITY) {
+        release();
     }
-    await_earlier_kernels();
 }
 
 #[cube]
-fn release_next() {
+fn release() {
     intrinsic!(|scope| ptx!(scope, "griddepcontrol.launch_dependents;").emit())
 }
 
-/// Then lets the next kernel launch. Any sooner, cubes would crowd onto the first processors to come
-/// free. It returns a number that no compiler knows to be small.
+/// It returns a number that no compiler knows to be small.
 #[cube]
 fn wait() -> u32 {
     intrinsic!(|scope| {
-        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents;
-             mov.u32 $out, %dynamic_smem_size;";
-        ptx!(scope, text).returning()
+        ptx!(scope, "griddepcontrol.wait; mov.u32 $out, %dynamic_smem_size;").returning()
     })
+}
+
+/// A word that an earlier kernel may have yet to write, so it serves only to choose what to [`prefetch`]. It
+/// leaves nothing in the L1 cache.
+#[cube]
+pub fn peek(words: &[u32], index: usize) -> u32 {
+    load_relaxed(global_address(words) + index as u64 * 4)
+}
+
+#[cube]
+fn load_relaxed(address: u64) -> u32 {
+    intrinsic!(|scope| ptx!(scope, "ld.relaxed.gpu.global.u32 $out, [$address];", address).returning())
 }
 
 /// Starts to bring `bytes`, a multiple of 16 as `address` is, into the L2 cache. That is coherent, so it

@@ -61,6 +61,18 @@ pub fn await_chunks() {
     intrinsic!(|scope| ptx!(scope, "cp.async.wait_all;").emit())
 }
 
+/// Ends a group of this unit's [`chunk`]s.
+#[cube]
+pub fn commit_chunks() {
+    intrinsic!(|scope| ptx!(scope, "cp.async.commit_group;").emit())
+}
+
+/// Waits until only the newest `pending` of those groups may still run.
+#[cube]
+pub fn await_commits(#[comptime] pending: u32) {
+    intrinsic!(|scope| ptx!(scope, format!("cp.async.wait_group {pending};")).emit())
+}
+
 /// Starts a TMA bulk copy from shared to global memory.
 #[cube]
 pub fn bulk_store(target: u64, source: u32, bytes: u32) {

@@ -1,6 +1,7 @@
 use super::{consumer::*, gathered, halves, ring::*, scaled, schedule::*, shape::*, split::*};
 use crate::{
     common::{
+        assembly::opaque,
         dependent_launch::await_earlier_kernels,
         hopper::{barrier::set_registers, copy::await_stores},
     },
@@ -24,12 +25,9 @@ pub fn hopper_gemm<O: Float>(
     #[comptime] plan: Hopper,
     #[define(O)] _dtype: ElemType,
 ) {
-    // An earlier kernel chooses the groups.
-    if comptime![!plan.gathers] {
-        let first = own_origin(tiling, first_tile(plan), plan);
-        if first.token == 0 && split_rank(plan) == 0 {
-            weights.prefetch(first.output, comptime![plan.outputs], tiling);
-        }
+    if split_rank(plan) == 0 {
+        let first = own_origin(tiling, opaque(first_tile(plan) as u32) as usize, plan);
+        weights.prefetch(first, comptime![plan.outputs], tiling);
     }
     // The broadcast tells the assembler that this is uniform over a plane, as `wgmma`'s descriptors
     // must be.

@@ -87,7 +87,8 @@ fn list_best<F: Float, N: Size>(
     let mut histogram = Histogram::new(comptime![batch.config.bins], comptime![batch.config.cube]);
     histogram.clear();
     sync_cube();
-    let threshold = batch.threshold(row, scale, goal, &mut histogram, &mut searcher.prefix_sum);
+    let maxima = batch.maxima(row);
+    let threshold = batch.threshold(row, &maxima, scale, goal, &mut histogram, &mut searcher.prefix_sum);
     let top = best_rank(result.maximum);
     let mut window = Window {
         top,

@@ -2,7 +2,7 @@
 //! sort).
 
 use super::{rank::rank_key, tally::*};
-use crate::common::CubeShape;
+use crate::common::{CubeShape, reduce::group_total};
 use cubecl::prelude::*;
 
 /// Sorting costs the square of this. It is the same in every plan, as it picks a row's path.
@@ -104,17 +104,13 @@ impl Candidates {
     }
 
     /// The first of `len` sorted tokens through which `start` plus the list meets `goal`, or else
-    /// the last.
-    pub fn locate(&self, len: u32, start: Tally, goal: Tally) -> Found {
-        let mut low = 0u32;
-        let mut high = max(len, 1) - 1;
-        while low < high {
-            let middle = (low + high) / 2;
-            let through = Tally { count: middle + 1, mass: self.running_masses[middle as usize] };
-            let met = start.plus(through).meets(goal);
-            high = select(met, middle, high);
-            low = select(met, low, middle + 1);
+    /// the last. Groups of `lanes` count those that fall short. The whole plane must call.
+    pub fn locate(&self, len: u32, start: Tally, goal: Tally, #[comptime] lanes: u32) -> Found {
+        let mut short = 0u32;
+        for position in range_stepped(UNIT_POS % lanes, max(len, 1) - 1, lanes.runtime()) {
+            let through = Tally { count: position + 1, mass: self.running_masses[position as usize] };
+            short += u32::cast_from(!start.plus(through).meets(goal));
         }
-        self.at(low, start)
+        self.at(group_total(short, lanes), start)
     }
 }

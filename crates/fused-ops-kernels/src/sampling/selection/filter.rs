@@ -13,12 +13,12 @@ use super::{
     rank::*,
     scratch::*,
     tally::*,
-    threshold::{visited, visits},
+    threshold::{Maxima, visited, visits},
     top::Top,
 };
 use crate::common::{
     dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::*,
-    reduce::Reducer,
+    reduce::{Reducer, any_group},
 };
 use cubecl::prelude::*;
 
@@ -46,7 +46,8 @@ pub fn filter_candidates<F: Float, N: Size>(
     let mut keys = Reducer::<u32>::new(comptime![config.cube]);
     let mut prefix_sum = PrefixSum::new(comptime![config.cube]);
 
-    let own_max = batch.own_max(&row);
+    let maxima = batch.maxima(&row);
+    let own_max = batch.own_max(&row, &maxima);
     let maximum = keys.max(own_max);
     let mut result =
         RowResult { status: DONE, maximum, pivot: worst_rank(LOWEST), mass: 0, token: 0 };
@@ -73,7 +74,7 @@ pub fn filter_candidates<F: Float, N: Size>(
         }
         if comptime![config.truncates || config.lists] {
             if !row.is_unfiltered() {
-                truncate::<F, N>(batch, &row, &mut result, &mut prefix_sum, top);
+                truncate::<F, N>(batch, &row, &maxima, &mut result, &mut prefix_sum, top);
             }
         }
     }
@@ -143,12 +144,13 @@ fn draw_chunk<F: Float, N: Size>(
     drawn[0]
 }
 
-/// Applies min-p, top-k and top-p. Only unit 0 learns the result. An unmodified row keeps every token, and
+/// Applies min-p, top-k and top-p. Only the first plane learns the result. An unmodified row keeps every token, and
 /// lists its best in `top` unless it is wide.
 #[cube]
 fn truncate<F: Float, N: Size>(
     batch: &mut Batch<F, N>,
     row: &Row,
+    maxima: &Maxima,
     result: &mut RowResult,
     prefix_sum: &mut PrefixSum,
     top: ComptimeOption<&mut Top>,
@@ -170,10 +172,10 @@ fn truncate<F: Float, N: Size>(
         floor = nucleus_floor(row, scale, result.mass, batch.vocab);
     }
     if row.top_k > 0 || row.uses_full_mass() {
-        floor = max(floor, batch.threshold(row, scale, goal, &mut histogram, prefix_sum));
+        floor = max(floor, batch.threshold(row, maxima, scale, goal, &mut histogram, prefix_sum));
     }
 
-    let len = gather_candidates::<F, N>(&*batch, row, floor, &mut chunks, &mut tokens);
+    let len = gather_candidates::<F, N>(&*batch, row, maxima, floor, &mut chunks, &mut tokens);
     if len <= CAPACITY {
         tokens.sort(len, scale, comptime![config.cube]);
         if row.is_unmodified {
@@ -182,8 +184,8 @@ fn truncate<F: Float, N: Size>(
                 top.write(row, &*result, &tokens, len);
                 result.status = LISTED;
             }
-        } else if UNIT_POS == 0 {
-            choose(row, &tokens, len, result, comptime![config.draws]);
+        } else if any_group(UNIT_POS == 0, comptime![config.cube.lanes]) {
+            choose(row, &tokens, len, result, config);
         }
     } else if comptime![config.truncates] && !row.is_unmodified {
         result.status = WIDE;
@@ -210,6 +212,7 @@ fn nucleus_floor(row: &Row, scale: Scale, whole: u64, vocab: u32) -> u32 {
 fn gather_candidates<F: Float, N: Size>(
     batch: &Batch<F, N>,
     row: &Row,
+    maxima: &Maxima,
     floor: u32,
     chunks: &mut Candidates,
     tokens: &mut Candidates,
@@ -217,9 +220,8 @@ fn gather_candidates<F: Float, N: Size>(
     let config = comptime![batch.config];
     #[unroll(config.unrolls())]
     for visit in 0..visits(row, config) {
-        let chunk = visited(row, visit, config);
-        if batch.chunk_max(row, chunk) >= floor {
-            chunks.push(chunk as u64);
+        if batch.visited_max(row, maxima, visit) >= floor {
+            chunks.push(visited(row, visit, config) as u64);
         }
     }
     sync_cube();
@@ -242,24 +244,26 @@ fn gather_candidates<F: Float, N: Size>(
     len
 }
 
+/// The whole plane must call.
 #[cube]
 fn choose(
     row: &Row,
     tokens: &Candidates,
     len: u32,
     result: &mut RowResult,
-    #[comptime] draws: bool,
+    #[comptime] config: KernelConfig,
 ) {
+    let lanes = comptime![config.cube.lanes];
     let top = select(row.top_k > 0, min(row.top_k, len), len);
     let mut last = tokens.at(top - 1, Tally::zero());
     if row.has_top_p() {
         let whole = select(row.uses_full_mass(), result.mass, last.through);
-        last = tokens.locate(top, Tally::zero(), Tally::nucleus(whole, row.top_p));
+        last = tokens.locate(top, Tally::zero(), Tally::nucleus(whole, row.top_p), lanes);
     }
     result.pivot = last.rank;
     result.mass = last.through;
-    if draws {
+    if comptime![config.draws] {
         let goal = Tally::draw(last.through, high_word(row.random));
-        result.token = rank_token(tokens.locate(top, Tally::zero(), goal).rank);
+        result.token = rank_token(tokens.locate(top, Tally::zero(), goal, lanes).rank);
     }
 }

@@ -54,24 +54,47 @@ pub fn visits(row: &Row, #[comptime] config: KernelConfig) -> u32 {
 #[cube]
 pub fn visited(row: &Row, visit: u32, #[comptime] config: KernelConfig) -> u32 {
     let levels = levels(row, config);
-    chunk_at(visit / levels, visit % levels, config)
-}
-
-#[cube]
-fn chunk_at(own_column: u32, level: u32, #[comptime] config: KernelConfig) -> u32 {
+    let (own_column, level) = (visit / levels, visit % levels);
     let column = opaque(UNIT_POS) * comptime![config.columns_per_unit()] + own_column;
     select(column < comptime![config.columns], level * comptime![config.columns] + column, u32::MAX)
 }
 
+/// The max keys of a unit's chunks. They are held only if loops over them are unrolled.
+#[derive(CubeType)]
+pub struct Maxima {
+    keys: Array<u32>,
+}
+
 #[cube]
 impl<F: Float, N: Size> Batch<F, N> {
+    pub fn maxima(&self, row: &Row) -> Maxima {
+        let config = comptime![self.config];
+        let held = comptime![if config.unrolls() { config.most_visits() } else { 0 }];
+        let mut keys = Array::<u32>::new(comptime![held.max(1) as usize]);
+        #[unroll]
+        for visit in 0..held {
+            keys[visit as usize] = self.chunk_max(row, visited(row, visit, config));
+        }
+        Maxima { keys }
+    }
+
+    /// The max key of the chunk that is [`visited`].
+    pub fn visited_max(&self, row: &Row, maxima: &Maxima, visit: u32) -> u32 {
+        let config = comptime![self.config];
+        if comptime![config.unrolls()] {
+            maxima.keys[visit as usize]
+        } else {
+            self.chunk_max(row, visited(row, visit, config))
+        }
+    }
+
     /// The highest key among this unit's chunks.
-    pub fn own_max(&self, row: &Row) -> u32 {
+    pub fn own_max(&self, row: &Row, maxima: &Maxima) -> u32 {
         let config = comptime![self.config];
         let mut maximum = EXCLUDED.runtime();
         #[unroll(config.unrolls())]
         for visit in 0..visits(row, config) {
-            maximum = max(maximum, self.chunk_max(row, visited(row, visit, config)));
+            maximum = max(maximum, self.visited_max(row, maxima, visit));
         }
         maximum
     }
@@ -95,6 +118,7 @@ impl<F: Float, N: Size> Batch<F, N> {
     pub fn threshold(
         &self,
         row: &Row,
+        maxima: &Maxima,
         scale: Scale,
         goal: Tally,
         histogram: &mut Histogram,
@@ -107,7 +131,8 @@ impl<F: Float, N: Size> Batch<F, N> {
             let mut maximum = EXCLUDED.runtime();
             #[unroll(config.unrolls())]
             for level in 0..levels(row, config) {
-                maximum = max(maximum, self.chunk_max(row, chunk_at(column, level, config)));
+                let visit = column * levels(row, config) + level;
+                maximum = max(maximum, self.visited_max(row, maxima, visit));
             }
             let bits = u32::reinterpret(gap(value_of(maximum), scale.maximum));
             let bin = (max(bits, SMALLEST_GAP_BITS) - SMALLEST_GAP_BITS) / bin_bits;

@@ -32,8 +32,8 @@ pub const UNITS: usize = 4 * GROUP_UNITS;
 /// The adjacent columns that a lane sums.
 pub const PAIR: usize = 2;
 const HEAD_SIZE: usize = VALUE_SIZE + 64;
-/// In a block.
-const KEYS: usize = 32;
+/// In a block. With fewer, scoring would be bound by reading the queries from shared memory.
+const KEYS: usize = 64;
 /// Of a unit of the producer, of the scorer and of the others. Together they are what the cube starts with.
 const REGISTERS: [usize; 3] = [56, 104, 176];
 

@@ -15,7 +15,6 @@ use cubecl::prelude::*;
 const ROW_LANES: usize = ROW_BYTES / CHUNK_BYTES;
 /// The rows that a plane copies at once.
 const STEP_ROWS: usize = 32 / ROW_LANES;
-const PLANE_KEYS: usize = KEYS / PLANES;
 
 /// The range must not be empty.
 #[cube]

@@ -51,9 +51,10 @@ pub fn score<F: Float>(
             #[unroll]
             for key in 0..KEYS / 4 {
                 let index = comptime![key / 2 * 4 + 2 * row + key % 2];
-                let mask = *masks.index(comptime![key / 2]) >> (UNIT_POS % 4 * 2);
+                let first = comptime![key / 2 * 8 + key % 2];
+                let mask = *masks.index(comptime![first / PLANE_KEYS]) >> (UNIT_POS % 4 * 2);
                 scores.values[index] = select(
-                    mask & comptime![1u32 << (key % 2)] != 0,
+                    mask & comptime![1u32 << (first % PLANE_KEYS)] != 0,
                     scoring.unscaled(scores.values[index]),
                     from_bits(NEG_INFINITY_BITS),
                 );

@@ -1,4 +1,4 @@
-//! Shared memory: the queries, a ring of blocks of keys, and a ring of their weights. Queries and keys lie
+//! Shared memory: the queries, a ring of blocks of keys, and one block's weights. Queries and keys lie
 //! as *panels* of 64 columns.
 
 use super::{HEAD_SIZE, HEADS, KEYS, own_head};
@@ -23,9 +23,12 @@ pub const DEPTH: usize = 16;
 /// In a warpgroup.
 pub const PLANES: usize = GROUP_UNITS / 32;
 
-const KEY_STAGES: usize = 4;
+/// Of a block, for each of the producer's planes.
+pub const PLANE_KEYS: usize = KEYS / PLANES;
+
+const KEY_STAGES: usize = 2;
 const KEY_BYTES: usize = PANELS * KEYS * ROW_BYTES;
-const WEIGHT_STAGES: usize = 2;
+const WEIGHT_STAGES: usize = 1;
 /// Each unit's fragments, and then each head's factor.
 const FRAGMENT_BYTES: usize = HEADS * KEYS * 2;
 const WEIGHT_BYTES: usize = FRAGMENT_BYTES + HEADS * size_of::<f32>();

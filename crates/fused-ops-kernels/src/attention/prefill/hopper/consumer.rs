@@ -1,6 +1,6 @@
 //! A consumer warpgroup. A lane has two rows, eight apart, and shares each with three other lanes.
 
-use super::{CONSUMERS, Hopper, ROWS, rings::*, tile_in};
+use super::{CONSUMERS, Hopper, ROWS, rings::*, schedule::Progress};
 use crate::{
     attention::{
         finish::Finish,
@@ -8,7 +8,6 @@ use crate::{
         prefill::query_tile::{Grouping, QueryTile},
         row_softmax::RowSoftmax,
         score::Scoring,
-        search::Search,
     },
     common::{
         assembly::load_shared,
@@ -43,14 +42,13 @@ pub fn consume<F: Float, N: Size>(
 ) {
     let (mut query_cursor, mut key_cursor, mut value_cursor) =
         (Cursor::start(), Cursor::start(), Cursor::start());
-    let (group, mut search, mut round) = (plane / 4, Search::start(), 0usize);
+    let (group, mut progress) = (plane / 4, Progress::start());
     let first_row = (plane * 16 + UNIT_POS % 32 / 4) as usize;
     if group == 1 {
         pass_turn(group);
     }
     loop {
-        let tile = tile_in(round, &mut search, paging, grouping);
-        round += 1;
+        let tile = progress.tile(paging, grouping);
         let blocks = plane_broadcast(select(tile.rows > 0, tile.blocks(ROWS) as u32, 0), 0u32);
         if blocks == 0 {
             break;
@@ -113,6 +111,7 @@ pub fn consume<F: Float, N: Size>(
         store::<F, N>(output, &rows.sums, rings, &query_cursor, &tile, plane, plan);
         rings.queries.pipeline.release(&query_cursor);
         rings.queries.pipeline.advance(&mut query_cursor);
+        progress.advance(&rings.schedule);
     }
     if group == 0 {
         await_turn(group);

@@ -8,10 +8,11 @@ mod consumer;
 pub mod maps;
 mod producer;
 mod rings;
+pub mod schedule;
 
-use super::query_tile::{Grouping, QueryTile};
+use super::query_tile::Grouping;
 use crate::{
-    attention::{finish::Finish, paging::Paging, score::Scoring, search::Search},
+    attention::{finish::Finish, paging::Paging, score::Scoring},
     common::{
         Half,
         dependent_launch::await_earlier_kernels,
@@ -27,6 +28,7 @@ use crate::{
 use cubecl::prelude::*;
 use maps::Maps;
 use rings::Rings;
+use schedule::Queue;
 
 const CONSUMERS: usize = 2;
 /// In a tile of queries, and in a block of keys or values.
@@ -74,6 +76,7 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
     keys: &StoreView<F, N, W>,
     values: &StoreView<F, N, W>,
     maps: &Maps,
+    queue: &Queue,
     finish: &mut Finish,
     paging: &Paging,
     scoring: &Scoring,
@@ -91,7 +94,7 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
     await_earlier_kernels();
     if plane < 4 {
         set_registers("dec", comptime![REGISTERS[0]]);
-        producer::produce::<F, N, W>(queries, keys, values, maps, &rings, paging, grouping, plan);
+        producer::produce::<F, N, W>(queries, keys, values, maps, queue, &rings, paging, grouping, plan);
     } else {
         set_registers("inc", comptime![REGISTERS[1]]);
         consumer::consume::<F, N>(
@@ -105,21 +108,4 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
             plan,
         );
     }
-}
-
-/// The cube's tile in each round. Tiles get shorter, so every other round goes backwards.
-#[cube]
-fn tile_in(round: usize, search: &mut Search, paging: &Paging, grouping: &Grouping) -> QueryTile {
-    let (cube, cubes, heads) = (CUBE_POS_X as usize, CUBE_COUNT_X as usize, grouping.kv_heads);
-    let item =
-        select(round.is_multiple_of(2), round * cubes + cube, (round + 1) * cubes - 1 - cube);
-    QueryTile::find(
-        paging,
-        grouping,
-        search,
-        item / heads,
-        item % heads,
-        comptime![[ROWS; 2]],
-        32u32,
-    )
 }

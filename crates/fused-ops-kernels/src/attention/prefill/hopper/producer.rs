@@ -1,8 +1,8 @@
 //! The producer warpgroup. Each unit looks up one row of a stage, and its plane copies their 32.
 
-use super::{Hopper, ROWS, maps::*, rings::*, tile_in};
+use super::{Hopper, ROWS, maps::*, rings::*, schedule::*};
 use crate::{
-    attention::{paging::Paging, prefill::query_tile::Grouping, search::Search},
+    attention::{paging::Paging, prefill::query_tile::Grouping},
     common::{
         assembly::{global_address, store_shared},
         hopper::{barrier, copy, pipeline::Cursor, tensor_map},
@@ -108,6 +108,7 @@ pub fn produce<F: Float, N: Size, W: Size>(
     keys: &StoreView<F, N, W>,
     values: &StoreView<F, N, W>,
     maps: &Maps,
+    queue: &Queue,
     rings: &Rings,
     paging: &Paging,
     grouping: &Grouping,
@@ -115,14 +116,13 @@ pub fn produce<F: Float, N: Size, W: Size>(
 ) {
     let (mut query_cursor, mut key_cursor, mut value_cursor) =
         (Cursor::start(), Cursor::start(), Cursor::start());
-    let (unit, kv_heads, mut round) = (UNIT_POS as usize, grouping.kv_heads, 0usize);
-    let mut search = Search::start();
+    let (unit, kv_heads) = (UNIT_POS as usize, grouping.kv_heads);
+    let (mut progress, mut is_first) = (Progress::start(), true);
     loop {
-        let tile = tile_in(round, &mut search, paging, grouping);
+        let tile = progress.tile(paging, grouping);
         if plane_broadcast(tile.rows as u32, 0u32) == 0 {
             break;
         }
-        round += 1;
         let mut page = tile.page(paging, tile.start + unit);
         let mut previous = Sources::new(queries.index(tile.coord(unit), 0), 0u32, unit < tile.rows);
         rings.queries.pipeline.wait_empty(&query_cursor);
@@ -150,7 +150,7 @@ pub fn produce<F: Float, N: Size, W: Size>(
                 previous.copy_block(base, map, column, block > 1, ring, &mut value_cursor, plan);
             }
             if comptime![plan.box_rows > 0] {
-                if round == 1 && block == 0 {
+                if is_first && block == 0 {
                     maps.publish(rings, plan);
                 }
             }
@@ -158,6 +158,11 @@ pub fn produce<F: Float, N: Size, W: Size>(
             previous.slot = sources.slot;
             previous.present = sources.present;
         }
+        is_first = false;
+        if UNIT_POS < 32 {
+            rings.schedule.take(queue, &progress);
+        }
+        progress.advance(&rings.schedule);
     }
     copy::await_chunks();
 }

@@ -1,6 +1,6 @@
 //! The ring buffers in shared memory. A stage is [`ROWS`] heads, as *panels* of 64 columns.
 
-use super::{CONSUMERS, Hopper, ROWS};
+use super::{CONSUMERS, Hopper, ROWS, schedule::*};
 use crate::common::{
     assembly::shared_address,
     hopper::{
@@ -36,6 +36,7 @@ pub struct Rings {
     pub queries: Ring,
     pub keys: Ring,
     pub values: Ring,
+    pub schedule: Schedule,
     /// Of the tensor maps.
     pub drafts: u32,
     masks: u32,
@@ -63,7 +64,10 @@ impl Rings {
         // Values are held longest, so they get the room that is left.
         let all = comptime![QUERY_STAGES + 2 * stages + 1];
         let bytes = comptime![
-            all * (stage_bytes + BARRIER_BYTES) + plan.map_bytes() + stages * MASK_WORDS * 4
+            all * (stage_bytes + BARRIER_BYTES)
+                + plan.map_bytes()
+                + SCHEDULE_BYTES
+                + stages * MASK_WORDS * 4
         ];
         // The swizzle repeats every 1,024 bytes.
         let memory =
@@ -82,14 +86,17 @@ impl Rings {
             stage_bytes,
             GROUP_UNITS,
         );
+        let rest = barriers + comptime![(all * BARRIER_BYTES) as u32];
+        let schedule = Schedule::new(rest);
         sync_cube();
         Rings {
             memory,
             queries,
             keys,
             values,
+            schedule,
             drafts,
-            masks: barriers + comptime![(all * BARRIER_BYTES) as u32],
+            masks: rest + SCHEDULE_BYTES as u32,
         }
     }
 

@@ -17,8 +17,8 @@ pub fn times(
 ) -> Result<Vec<(&'static str, f64)>> {
     let (device, shape) = (&model.embedding.val().device(), layer_shape());
     let (layers, count) = (&model.blocks[..], model.blocks.len() as f64);
-    let [hidden, gate_up, logits] =
-        [shape.hidden, 2 * shape.inner, VOCAB].map(|width| random([batch, width], device));
+    let [hidden, logits] =
+        [shape.hidden, VOCAB].map(|width| random([batch, width], device));
     let mut times = Vec::new();
 
     let projections: [(&str, Pick); 4] = [
@@ -30,21 +30,19 @@ pub fn times(
     for ((name, pick), [_, inputs]) in projections.into_iter().zip(shape.projections()) {
         let input = random([batch, inputs], device);
         let quantized = quantize_fp8(input.clone());
-        let op = |layer: &Block| match pick(layer) {
-            Projection::Fp8(layer) => layer.forward(quantized.clone()),
-            Projection::Float(layer) if name == "gate_up" => {
-                layer.forward_activated(input.clone(), Activation::SiluAndMul)
+        let op = |layer: &Block| match (pick(layer), name) {
+            (Projection::Fp8(layer), "gate_up") => (None, Some(layer.forward_silu_and_mul(quantized.clone()))),
+            (Projection::Fp8(layer), _) => (Some(layer.forward(quantized.clone())), None),
+            (Projection::Float(layer), "gate_up") => {
+                (Some(layer.forward_activated(input.clone(), Activation::SiluAndMul)), None)
             }
-            float => float.forward(input.clone()),
+            (float, _) => (Some(float.forward(input.clone())), None),
         };
         times.push((name, count * graph_time(device, layers, op)?));
     }
 
     let norms = if model.is_fp8() {
-        times.extend([
-            ("quantize", count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?),
-            ("gate", count * graph_time(device, layers, |_| silu_and_mul_fp8(gate_up.clone()))?),
-        ]);
+        times.push(("quantize", count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?));
         graph_time(device, layers, |layer| {
             layer.mlp_norm.forward_add_fp8(hidden.clone(), hidden.clone())
         })?

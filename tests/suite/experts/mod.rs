@@ -149,6 +149,9 @@ fn many_tiles_match_the_reference(device: &Device) {
         case.check_every_plan(&ids);
         case.check_every_plan(&[vec![16, -1, 3, 17, 3, 0]]);
     }
+    // Whole blocks, which Hopper's widest tiles quantise themselves.
+    let case = Case::new([5, 136, 256], DType::BF16, true, device);
+    case.check(case.input(150), &uneven(150), &case.plans(4096)[..3]);
 }
 
 fn no_token_is_dropped_however_skewed_the_routing(device: &Device) {

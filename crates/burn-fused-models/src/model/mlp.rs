@@ -40,6 +40,10 @@ impl Mlp {
                 let (normed, residual) = stream.normed(norm);
                 (down.forward(gate_up.forward_activated(normed, gate)), residual)
             }
+            Self::Dense([Projection::Fp8(gate_up), Projection::Fp8(down)]) if gate == Activation::SiluAndMul => {
+                let (normed, residual) = stream.quantized(norm);
+                (down.forward(gate_up.forward_silu_and_mul(normed)), residual)
+            }
             Self::Dense([gate_up, down]) => {
                 let (both, residual) = stream.projected(norm, gate_up);
                 (down.forward_gated(gate, both), residual)

@@ -2,7 +2,10 @@
 //! pass.
 
 use burn::tensor::Tensor;
-use burn_fused_ops::nn::{GemmaRmsNorm, Projection};
+use burn_fused_ops::{
+    Fp8Activations,
+    nn::{GemmaRmsNorm, Projection},
+};
 
 /// The residual stream, and an output that has yet to join it. The next norm does the addition.
 pub struct Stream {
@@ -26,10 +29,15 @@ impl Stream {
             let (normed, residual) = self.normed(norm);
             return (projection.forward(normed), residual);
         };
-        let (normed, residual) = match self.update {
+        let (normed, residual) = self.quantized(norm);
+        (layer.forward(normed), residual)
+    }
+
+    /// As [`normed`](Self::normed), in FP8.
+    pub fn quantized(self, norm: &GemmaRmsNorm) -> (Fp8Activations<2>, Tensor<2>) {
+        match self.update {
             Some(update) => norm.forward_add_fp8(update, self.residual),
             None => (norm.forward_fp8(self.residual.clone()), self.residual),
-        };
-        (layer.forward(normed), residual)
+        }
     }
 }

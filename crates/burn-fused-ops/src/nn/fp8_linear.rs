@@ -1,7 +1,7 @@
 use crate::{
     ops::{
-        gemm::{Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm, padded_bias},
-        quantize::{Fp8Activations, QuantizeOps, require_shape},
+        gemm::{Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm, gated_fp8_gemm, padded_bias},
+        quantize::{Fp8Activations, QuantizeOps, require_shape, silu_and_mul_fp8},
     },
     support::{
         arguments::MaybeInt,
@@ -176,6 +176,24 @@ impl Fp8Linear {
             outputs.push(fp8_gemm(&input, part.layer(self.inputs), options));
         }
         if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(outputs, D - 1) }
+    }
+
+    /// [`silu_and_mul_fp8`] of [`forward`](Self::forward), bit for bit. On Hopper a wide layer with no bias does
+    /// both in one launch.
+    ///
+    /// # Panics
+    /// As those do.
+    #[track_caller]
+    pub fn forward_silu_and_mul<const D: usize>(
+        &self,
+        input: impl Into<Fp8Activations<D>>,
+    ) -> Fp8Activations<D> {
+        let input = input.into();
+        if self.parts.len() > 1 {
+            return silu_and_mul_fp8(self.forward(input));
+        }
+        GEMM.same_device("an input", input.device.clone(), &self.device());
+        gated_fp8_gemm(&input, self.first_part())
     }
 
     /// The first launch's, which is the whole layer if its projections have whole blocks of outputs.

@@ -8,7 +8,7 @@ use super::{
     score::INITIAL_MAX,
 };
 use crate::common::{
-    dependent_launch::{await_earlier_kernels, release_next_kernel}, grid::grid_item, math::exp, reduce::*, view::*,
+    dependent_launch::{await_earlier_kernels, release_next_kernel}, grid::row_unit, math::exp, reduce::*, view::*,
 };
 use cubecl::prelude::*;
 
@@ -205,27 +205,44 @@ impl<N: Size> SharedPartials<N> {
 /// The ranges that a lane loads at once.
 const BATCH: usize = 4;
 
-/// The split-K reduction. Adjacent lanes take adjacent vectors, and each of `lanes` takes interleaved ranges of
-/// one.
+/// The split-K reduction. A row of the grid takes every few tokens, and passes over those with one range.
 #[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
 pub fn merge_splits<F: Float, N: Size>(
     output: &mut Strided<F, N>,
     partials: &mut Partials<N>,
-    items: usize,
     most_ranges: usize,
     #[comptime] vectors: usize,
     #[comptime] lanes: LaneSet,
     #[define(F)] _dtype: ElemType,
 ) {
     await_earlier_kernels();
+    for token in range_stepped(CUBE_POS_Y as usize, partials.tokens, CUBE_COUNT_Y as usize) {
+        let (first, count) =
+            (partials.stats[2 * token] as usize, partials.stats[2 * token + 1] as usize);
+        if count > 1 {
+            let end = min(first + count, most_ranges);
+            merge_token::<F, N>(output, partials, token, first, end, vectors, lanes);
+        }
+    }
+}
+
+/// Adjacent lanes take adjacent vectors, and each of `lanes` takes interleaved ranges of one. The whole cube must
+/// call.
+#[cube]
+fn merge_token<F: Float, N: Size>(
+    output: &mut Strided<F, N>,
+    partials: &mut Partials<N>,
+    token: usize,
+    first: usize,
+    end: usize,
+    #[comptime] vectors: usize,
+    #[comptime] lanes: LaneSet,
+) {
     let (spacing, step) = (comptime![lanes.spacing as usize], comptime![lanes.count as usize]);
-    let wanted = grid_item() / comptime![spacing * step] * spacing + grid_item() % spacing;
-    let (item, lane) = (min(wanted, items - 1), grid_item() / spacing % step);
-    let (coord, vector) =
-        (RowCoord::from_row(item / vectors, partials.finish.heads), item % vectors);
-    let (first, count) =
-        (partials.stats[2 * coord.token] as usize, partials.stats[2 * coord.token + 1] as usize);
-    let end = select(count > 1, min(first + count, most_ranges), first);
+    let (unit, items) = (row_unit() as usize, partials.finish.heads * vectors);
+    let wanted = unit / comptime![spacing * step] * spacing + unit % spacing;
+    let (item, lane) = (min(wanted, items - 1), unit / spacing % step);
+    let (coord, vector) = (RowCoord { token, head: item / vectors }, item % vectors);
     let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
     let mut maximum = INITIAL_MAX.runtime();
     for start in range_stepped(first + lane, end, comptime![BATCH * step].runtime()) {
@@ -248,9 +265,6 @@ pub fn merge_splits<F: Float, N: Size>(
         }
     }
 
-    if !any_group(count > 1, comptime![lanes.count]) {
-        terminate!();
-    }
     let top = max_over::<f32>(maximum, lanes);
     let correction = exp(maximum - top);
     total = sum_over(total * correction, lanes);
@@ -259,7 +273,7 @@ pub fn merge_splits<F: Float, N: Size>(
         let joined = sum_over(sum.extract(column) * correction, lanes);
         sum.insert(column, joined);
     }
-    if lane == 0 && wanted < items && count > 1 {
+    if lane == 0 && wanted < items {
         let factor = partials.finish.factor(coord, top, total, vector == 0);
         output.store(coord, vector, sum * Vector::new(factor));
     }

@@ -200,7 +200,13 @@ impl AttentionPlan {
         let least = if each > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
         let ranges =
             if strides > least && tokens <= MOST_SPLIT_QUERIES { tokens * each } else { 0 };
-        Splits { ranges, least, most_fixed: 0, merge_lanes: if each > 16 { 16 } else { 4 } }
+        // With one range each on average, only a sequence far longer than the others is split.
+        let merge_lanes = match each {
+            2..=4 => 1,
+            17.. => 16,
+            _ => 4,
+        };
+        Splits { ranges, least, most_fixed: 0, merge_lanes }
     }
 }
 

@@ -15,6 +15,9 @@ use crate::common::{
 };
 use cubecl::{prelude::*, server::Handle};
 
+/// Of the merge, on a processor. It has no more, so that it ends at once if nothing was split.
+const RESIDENT_CUBES: usize = 12;
+
 pub struct Ranges<'a> {
     attention: &'a Attention<'a>,
     splits: Splits,
@@ -59,21 +62,23 @@ impl<'a> Ranges<'a> {
         if self.splits.ranges == 0 {
             return;
         }
-        let (output, cube) = (self.attention.output, Hardware::of(client).cube_shape_near(128));
+        let (output, hardware) = (self.attention.output, Hardware::of(client));
+        let cube = hardware.cube_shape_near(128);
         let vectors = output.width() / binder.vector;
-        let (items, count) = (output.rows() * vectors, self.splits.merge_lanes.min(cube.lanes));
+        let ([tokens, heads, _], count) = (output.shape, self.splits.merge_lanes.min(cube.lanes));
         let lanes = LaneSet { spacing: cube.lanes / count, count };
+        let cubes = (heads * vectors).div_ceil((cube.units / count) as usize);
+        let rows = (RESIDENT_CUBES * hardware.processors as usize / cubes).clamp(1, tokens);
         // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
         unsafe {
             launch_or_collect!(merge_splits(
                 client,
-                row_grid(items.div_ceil((cube.units / count) as usize), 1),
+                row_grid(rows, cubes),
                 cube.dim(),
                 binder.addresses,
                 binder.vector,
                 binder.bind(output),
                 self.partials(),
-                items,
                 self.most,
                 vectors,
                 lanes,

@@ -22,6 +22,20 @@ fn moved(value: u32) -> u32 {
     intrinsic!(|scope| ptx!(scope, "mov.b32 $out, $value;", value).returning())
 }
 
+/// For a copy through the L2 cache. What `is_read_once` leaves it first, so that a stream of weights does not
+/// push out the code and the operands of the short kernels after it.
+#[cube]
+pub fn eviction_policy(is_read_once: bool) -> u64 {
+    select(is_read_once, create_policy("evict_first"), create_policy("evict_normal"))
+}
+
+#[cube]
+fn create_policy(#[comptime] priority: &str) -> u64 {
+    intrinsic!(|scope| {
+        ptx!(scope, format!("createpolicy.fractional.L2::{priority}.b64 $out, 1.0;")).pure().returning()
+    })
+}
+
 /// For PTX that writes there.
 #[cube]
 pub fn output_address<T: CubePrimitive>(buffer: &[T]) -> u64 {
@@ -52,6 +66,12 @@ fn address_in<T: CubePrimitive>(#[comptime] space: &str, pointer: *const T) -> u
         let statement = ptx!(scope, format!("cvta.to.{space}.u64 $out, $pointer;"));
         statement.pointer("pointer", &pointer).pure().returning()
     })
+}
+
+/// At an [`output_address`].
+#[cube]
+pub fn store_global(address: u64, word: u32) {
+    intrinsic!(|scope| ptx!(scope, "st.global.u32 [$address], $word;", address, word).emit())
 }
 
 #[cube]

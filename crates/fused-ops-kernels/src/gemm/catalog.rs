@@ -44,7 +44,7 @@ const HOPPER_BOXES: &[HopperRow] = &[
 const GATHERED_BLOCKS: &[HopperRow] = &[
     ([64, 128], [1, 1], 128),
     ([128, 128], [1, 1], 128),
-    ([128, 256], [1, 1], 64),
+    ([128, 256], [1, 1], 0),
 ];
 const GATHERED_CHUNKS: &[HopperRow] = &[([64, 128], [1, 1], 128), ([128, 128], [1, 1], 128)];
 const GATHERED_BOXES: &[HopperRow] = &[([128, 256], [1, 1], 128)];
@@ -79,6 +79,7 @@ pub fn kernels(hardware: &Hardware, format: Format, gathers: bool) -> impl Itera
         splits: false,
         gathers,
         is_gated: false,
+        quantizes: false,
     };
     let feeds = [Feed::Blocks, Feed::Chunks, Feed::Boxes].into_iter().zip(tables);
     let split = Hopper { splits: true, ..of_row(Feed::Boxes, ([128, 128], [1, 1], 0)) };

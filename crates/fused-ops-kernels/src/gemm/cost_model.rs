@@ -14,6 +14,11 @@ pub fn is_fallback(mma: Mma, hardware: &Hardware) -> bool {
     cores.wgmma || !matches!(mma, Mma::Halves(..)) && Some(mma) != cores.mma
 }
 
+/// Of a launch that gates and quantises these many 16-bit values, with the time to store them first.
+pub fn quantizer_time(hardware: &Hardware, values: usize) -> u64 {
+    2500 + 3 * values as u64 / (hardware.processors as usize * PROCESSOR_BYTES) as u64
+}
+
 pub fn estimate(
     plan: GemmPlan,
     hardware: &Hardware,

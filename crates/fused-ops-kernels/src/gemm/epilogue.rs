@@ -7,6 +7,7 @@ use crate::{
         cast::{narrow, to_f32},
         variant::Variant,
     },
+    quantize::target::Target,
 };
 use cubecl::prelude::*;
 
@@ -28,12 +29,14 @@ pub enum Output<O: Float> {
     Whole(Box<[Vector<O, Const<4>>]>),
     /// A [`Float4`] gives two values.
     Gated(Box<[Vector<O, Const<2>>]>),
+    /// Only Hopper's kernel writes it.
+    Quantized(Target),
 }
 
 /// Rows of the output are padded to whole vectors.
 #[derive(CubeLaunch, CubeType)]
 pub struct Epilogue<O: Float> {
-    output: Output<O>,
+    pub output: Output<O>,
     bias: Bias<O>,
     /// 0 without a bias.
     pub biases: usize,
@@ -84,16 +87,17 @@ impl<O: Float> Epilogue<O> {
                         activated::<Const<2>>(pair(sums, 0usize), comptime![self.gate.unwrap()]);
                     pairs[index] = narrow::<O, Const<2>>(gates * pair(sums, 2usize));
                 }
+                Output::Quantized(_) => {}
             }
         }
     }
 
-    /// Of the output, for a kernel that stores by PTX.
+    /// Of a whole output, for a kernel that stores by PTX.
     pub fn address(&self) -> u64 {
         #[comptime]
         match &self.output {
             Output::Whole(vectors) => output_address::<Vector<O, Const<4>>>(vectors),
-            Output::Gated(pairs) => output_address::<Vector<O, Const<2>>>(pairs),
+            _ => 0u64.runtime(),
         }
     }
 }

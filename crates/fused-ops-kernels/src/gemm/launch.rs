@@ -14,12 +14,13 @@ use crate::{
     activation::Activation,
     common::{
         Hardware, Refusal, TensorView,
-        blocks::{BLOCK, Blocks, CHUNK},
+        blocks::{BLOCK, Blocks, CHUNK, Layout},
         dry_run::launch_or_collect,
         grid::row_grid,
         variant::Variant,
         view::whole_buffer,
     },
+    quantize::target::Target,
 };
 use cubecl::{ir::FloatKind, prelude::*, server::Handle};
 
@@ -32,6 +33,15 @@ pub enum Operands<'a> {
     Plain([&'a TensorView; 2]),
 }
 
+/// Where the results go.
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    /// A row of [`Gemm::pitch`] values for each token, or for each row of the groups.
+    Floats(&'a Handle),
+    /// Activations for the next FP8 GEMM. It needs a gate, and a plan that [`quantizes`](GemmPlan::quantizes).
+    Quantized(&'a Blocks),
+}
+
 /// The buffers of a GEMM.
 pub struct Gemm<'a> {
     /// What is multiplied.
@@ -39,13 +49,13 @@ pub struct Gemm<'a> {
     /// A value for each output.
     pub bias: Option<&'a Handle>,
     /// With one, the second half of the weights, or of each group's, multiplies the activation of the first.
-    /// It takes no bias, and in FP8 needs groups.
+    /// It takes no bias, and in FP8 needs groups or a quantised output.
     pub gate: Option<Activation>,
     /// Makes it a grouped GEMM, which takes the plan in a [`GroupedPlan`](super::GroupedPlan).
     pub groups: Option<Groups<'a>>,
-    /// A row of [`Gemm::pitch`] values for each token, or for each row of the groups.
-    pub output: &'a Handle,
-    /// Of the output.
+    /// The results.
+    pub output: Destination<'a>,
+    /// Of the output, or that it is rounded to on its way to FP8.
     pub dtype: ElemType,
 }
 
@@ -111,11 +121,18 @@ impl Gemm<'_> {
         let shape @ [tokens, outputs] = groups.map_or(dense, |own| [own.rows, own.outputs]);
         let pitch = Self::pitch(outputs);
         let holds = |buffer: &Handle, bytes: usize| bytes as u64 <= buffer.size_in_used();
+        let (fits, quantizes) = match self.output {
+            Destination::Floats(buffer) => (holds(buffer, tokens * pitch * self.dtype.size()), false),
+            Destination::Quantized(blocks) => {
+                (is_gated && plan.quantizes(outputs) && blocks.layout == Layout::activations(shape), true)
+            }
+        };
         assert!(
-            holds(self.output, tokens * pitch * self.dtype.size())
+            fits
                 && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
                 && (format.is_scaled() || format == Format::of(self.dtype))
-                && !(is_gated && (self.bias.is_some() || format.is_scaled() && groups.is_none()))
+                && (!is_gated || self.bias.is_none())
+                && (!is_gated || !format.is_scaled() || groups.is_some() || quantizes)
                 && !matches!(plan.0, Kernel::Hopper(own) if own.gathers != groups.is_some()),
             "the buffers of a GEMM do not agree"
         );
@@ -159,7 +176,7 @@ impl Gemm<'_> {
                 if dtype.size() != 2 || !(pitch * dtype.size()).is_multiple_of(CHUNK) {
                     settings.staged = 0;
                 }
-                settings.is_gated = is_gated;
+                (settings.is_gated, settings.quantizes) = (is_gated, quantizes);
                 settings.staged = settings.staged.min(settings.stored());
                 let maps = match settings.map_bytes() {
                     0 => self.unread(),
@@ -198,12 +215,15 @@ impl Gemm<'_> {
         let is_scaled = self.operands.format().is_scaled();
         let bias = if is_scaled { BiasArgs::Singles(values) } else { BiasArgs::LikeOutput(values) };
         let biases = if self.bias.is_some() { outputs } else { 0 };
-        let (buffer, pitch) = (whole_buffer(self.output, self.dtype.size()), Self::pitch(outputs));
+        let (buffer, pitch) = (|handle| whole_buffer(handle, self.dtype.size()), Self::pitch(outputs));
         // Hopper's kernel gates its whole tile before it stores.
-        let (output, vectors) = if self.gate.is_some() && !matches!(plan.0, Kernel::Hopper(_)) {
-            (OutputArgs::Gated(buffer), pitch / 2)
-        } else {
-            (OutputArgs::Whole(buffer), pitch / VECTOR_SIZE)
+        let is_gated = self.gate.is_some() && !matches!(plan.0, Kernel::Hopper(_));
+        let (output, vectors) = match self.output {
+            Destination::Floats(handle) if is_gated => (OutputArgs::Gated(buffer(handle)), pitch / 2),
+            Destination::Floats(handle) => (OutputArgs::Whole(buffer(handle)), pitch / VECTOR_SIZE),
+            Destination::Quantized(blocks) => {
+                (OutputArgs::Quantized(Target::arg(blocks, outputs, 32).0), 0)
+            }
         };
         let variant = Variant::of([is_scaled]);
         EpilogueLaunch::new(output, bias, biases, tokens, vectors, self.gate, variant)

@@ -32,6 +32,6 @@ mod tiling;
 
 pub use grouped_plan::{GroupedPlan, GroupedShape};
 pub use groups::{Groups, TileTable};
-pub use launch::{Gemm, Operands};
+pub use launch::{Destination, Gemm, Operands};
 pub use operand::Format;
 pub use plan::{GemmPlan, MAX_INPUTS, MAX_ROWS};

@@ -13,8 +13,9 @@ use crate::common::{
 };
 use cubecl::prelude::*;
 
-/// Of each cube's weights. Together they keep an H200's memory busy for 3 µs.
-const PREFETCHED_BYTES: usize = 96 << 10;
+/// Of each cube's weights. Together they keep an H200's memory busy for 1.5 µs. Any more would hold up the loads
+/// of the short kernel that is running.
+const PREFETCHED_BYTES: usize = 48 << 10;
 
 /// Sixteen bytes of a row.
 pub type Chunk = Vector<u32, Const<4>>;
@@ -158,16 +159,19 @@ impl Operand {
         let (base, unit) = (global_address(&self.codes), UNIT_POS as usize);
         let ahead = min(tiling.blocks, most.runtime());
         if comptime![self.format.is_scaled()] {
-            let held = min(self.rows - min(output, self.rows), width.runtime());
-            if unit < ahead && held > 0 {
-                let start = (unit * self.rows + output) as u64 * comptime![(CHUNKS * CHUNK) as u64];
-                prefetch(base + start, (held * CHUNKS * CHUNK) as u32);
+            let (runs, block_bytes) = (comptime![1 + usize::from(tiling.is_gated)], CHUNKS * CHUNK);
+            let first = tiling.weight_row(output, unit % runs * comptime![width / runs], width);
+            let held = min(self.rows - min(first, self.rows), comptime![width / runs].runtime());
+            if unit < ahead * runs && held > 0 {
+                let start = (unit / runs * self.rows + first) as u64 * block_bytes as u64;
+                prefetch(base + start, (held * block_bytes) as u32, tiling.weights_policy());
             }
         } else {
             let row = tiling.weight_row(output, unit, width);
             if unit < width && row < self.rows && ahead > 0 {
                 let start = (row * self.pitch) as u64 * CHUNK as u64;
-                prefetch(base + start, (min(ahead * CHUNKS, self.chunks) * CHUNK) as u32);
+                let bytes = min(ahead * CHUNKS, self.chunks) * CHUNK;
+                prefetch(base + start, bytes as u32, tiling.weights_policy());
             }
         }
     }

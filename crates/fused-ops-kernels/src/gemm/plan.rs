@@ -1,6 +1,7 @@
 use super::{
     Format, catalog,
     cooperative::{Cooperative, SIDE},
+    cost_model::{estimate, quantizer_time},
     decode::Decode,
     epilogue::VECTOR_SIZE,
     hopper::{Feed, Hopper},
@@ -8,7 +9,7 @@ use super::{
     ranking::Ranking,
     tiles::Tiles,
 };
-use crate::common::{Half, Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::SCALE_ROWS};
+use crate::common::{Half, Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::{BLOCK, SCALE_ROWS}};
 use std::fmt;
 
 /// The most tokens, and the most outputs.
@@ -65,6 +66,23 @@ impl KernelPlan for GemmPlan {
 }
 
 impl GemmPlan {
+    /// Whether it can quantise a gate's `outputs`, which takes tiles of one whole block of them.
+    pub fn quantizes(self, outputs: usize) -> bool {
+        outputs.is_multiple_of(BLOCK)
+            && matches!(self.0, Kernel::Hopper(own) if own.feed == Feed::Blocks && own.outputs == 2 * BLOCK)
+    }
+
+    /// A plan that [`quantizes`](Self::quantizes) a dense GEMM of `shape` and has this one's sums, if that should be
+    /// faster than this one and a quantiser.
+    pub fn quantizing(self, hardware: &Hardware, shape: [usize; 3]) -> Option<Self> {
+        let Kernel::Hopper(own) = self.0 else { return None };
+        let (tokens, cluster) = if own.groups() == 1 { (64, [1, 1]) } else { (128, [2, 1]) };
+        let wide = Self(Kernel::Hopper(Hopper { tokens, outputs: 2 * BLOCK, cluster, ..own }));
+        let time = |plan: Self| estimate(plan, hardware, (shape, Format::Fp8));
+        let is_faster = time(wide) <= time(self) + quantizer_time(hardware, shape[0] * shape[1]);
+        (shape[1].is_multiple_of(2) && wide.quantizes(shape[1] / 2) && is_faster).then_some(wide)
+    }
+
     /// The cubes of a cluster, along the tokens and along the outputs.
     pub(super) fn cluster(self) -> [usize; 2] {
         if let Kernel::Hopper(plan) = self.0 { plan.cluster } else { [1, 1] }

@@ -2,12 +2,13 @@
 //! threadblock swizzle.
 
 use super::groups::{Grouping, Groups};
-use crate::common::variant::Variant;
+use crate::common::{assembly::eviction_policy, variant::Variant};
 use cubecl::prelude::*;
 
 /// With bands of this many tokens, tiles that run together cover a near square, whose operands stay
 /// in the L2 cache.
 const BAND_TOKENS: usize = 2048;
+const SHORT_TOKENS: usize = 64;
 
 /// Tiles go down a band of tokens, then across the outputs, then on to the next band. With groups, a band
 /// is one tile tall.
@@ -82,6 +83,11 @@ impl Tiling {
         let (height, within) = (min(self.down - top, band.runtime()), clamped - top * self.across);
         let row = select(tile < self.tiles, top + within % height, self.down);
         Origin { token: row * self.tokens, output: within / height * self.outputs }
+    }
+
+    /// For copies of the weights. Short tiles are chosen where one has all their tokens.
+    pub fn weights_policy(&self) -> u64 {
+        eviction_policy(comptime![self.tokens <= SHORT_TOKENS].runtime())
     }
 
     /// The weights' row for a column of a tile of `width` from `output` on, if the tile's first half is gates

@@ -37,7 +37,7 @@ pub fn pointwise(
             binder.addresses,
             binder.vector,
             binder.bind(input),
-            Target::arg(output, width, cube).0,
+            Target::arg(output, width, cube.lanes).0,
             width / binder.vector,
             gate,
             input.dtype,
@@ -76,7 +76,7 @@ impl QuantizeNorm<'_> {
         let usual =
             || Ok(hardware.cube_shape_near(output.layout.blocks * BLOCK / run_of(hardware.lanes)));
         let cube = cube_dim.map_or_else(usual, |units| hardware.cube_shape(units))?;
-        let (target, runs) = Target::arg(output, width, cube);
+        let (target, runs) = Target::arg(output, width, cube.lanes);
         // SAFETY: as in `pointwise`.
         unsafe {
             launch_or_collect!(norm_and_quantize(

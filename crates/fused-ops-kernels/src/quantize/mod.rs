@@ -3,7 +3,7 @@
 
 mod kernel;
 mod launch;
-mod target;
+pub(crate) mod target;
 mod weights;
 
 pub use launch::{QuantizeNorm, pointwise};

@@ -1,8 +1,7 @@
 //! The quantisation of one group, which a few lanes share.
 
 use crate::common::{
-    CubeShape,
-    assembly::opaque,
+    assembly::{opaque, output_address, store_global},
     blocks::{BLOCK, Blocks, CHUNK, chunk_index},
     fp8::{Codec, LARGEST, WORD, encode_special},
     reduce::group_max,
@@ -12,6 +11,8 @@ use cubecl::prelude::*;
 
 /// The scale of a group of zeros.
 pub const SMALLEST_SCALE: f32 = 1e-18;
+/// A lane's columns in [`Target::write_accumulators`].
+const ACCUMULATED: usize = BLOCK / 4;
 const CHUNK_WORDS: usize = CHUNK / WORD;
 
 /// A unit takes a run of adjacent columns, and `BLOCK / run` lanes take a group.
@@ -30,9 +31,9 @@ pub struct Target {
 
 impl Target {
     /// Also returns the runs in a row.
-    pub fn arg(blocks: &Blocks, width: usize, cube: CubeShape) -> (TargetLaunch, usize) {
+    pub fn arg(blocks: &Blocks, width: usize, lanes: u32) -> (TargetLaunch, usize) {
         let ((codes, scales), layout) = (blocks.buffers(), blocks.layout);
-        let run = run_of(cube.lanes);
+        let run = run_of(lanes);
         let runs = layout.blocks * BLOCK / run;
         let pitch = layout.scale_pitch();
         (TargetLaunch::new(codes, scales, layout.rows, width, runs, pitch, run), runs)
@@ -46,7 +47,7 @@ pub fn run_of(lanes: u32) -> usize {
 
 /// Whether loops over a run are short enough to unroll.
 pub fn unrolls(run: usize) -> bool {
-    run == CHUNK
+    run <= ACCUMULATED
 }
 
 #[cube]
@@ -63,8 +64,7 @@ impl Target {
             own.extract_specials(opaque(min(inside, self.run) as u32) as usize);
             amax = own.amax();
         }
-        let amax = from_bits(group_max::<u32>(amax, comptime![lanes as u32]));
-        let scale = max(amax / LARGEST, SMALLEST_SCALE);
+        let scale = group_scale(amax, comptime![lanes as u32]);
 
         if row < self.rows && run < self.runs {
             let (codec, block) = (Codec::of(scale), run / lanes);
@@ -83,6 +83,41 @@ impl Target {
             }
         }
     }
+
+    /// Stores a whole group that four lanes hold as tensor cores leave it: each has two adjacent columns of
+    /// every eight. It does nothing past the last row. The whole plane must call, on NVIDIA.
+    pub fn write_accumulators(&mut self, row: usize, block: usize, values: &Array<Vector<f32, Const<2>>>) {
+        let mut own = Run::new::<Const<2>>(values, comptime![ACCUMULATED]);
+        let mut amax = own.amax();
+        if amax >= INFINITY_BITS {
+            own.extract_specials(ACCUMULATED.runtime());
+            amax = own.amax();
+        }
+        let (scale, lane) = (group_scale(amax, 4u32), UNIT_POS % 4);
+        let (codec, is_odd) = (Codec::of(scale), lane % 2 == 1);
+        let start = output_address::<Vector<u32, Const<CHUNK_WORDS>>>(&self.codes);
+        if row < self.rows && lane == 0 {
+            self.scales[block * self.scale_pitch + row] = scale;
+        }
+        #[unroll]
+        for chunk in 0..BLOCK / CHUNK {
+            // Neighbours exchange halves, so that each has four adjacent columns.
+            let word = own.word(&codec, chunk);
+            let other = plane_shuffle_xor(word, 1u32);
+            let joined =
+                select(is_odd, (other >> 16) | (word & 0xFFFF_0000), (word & 0xFFFF) | (other << 16));
+            let place = chunk_index(self.rows, block, row, chunk) as u64 * CHUNK as u64;
+            if row < self.rows {
+                store_global(start + place + ((lane % 2 * 2 + lane / 2) * 4) as u64, joined);
+            }
+        }
+    }
+}
+
+/// Given each of its lanes' [`Run::amax`]. The whole plane must call.
+#[cube]
+fn group_scale(amax: u32, #[comptime] lanes: u32) -> f32 {
+    max(from_bits(group_max::<u32>(amax, lanes)) / LARGEST, SMALLEST_SCALE)
 }
 
 /// A unit's columns.

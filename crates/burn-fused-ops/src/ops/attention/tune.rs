@@ -70,7 +70,7 @@ impl AttentionProblem {
     /// The pages of each of `sequences`. A few sequences have longer contexts, since every plan splits
     /// a short one alike, and noise would choose for the long ones.
     fn pages_each(&self, sequences: usize) -> usize {
-        (16_384 / sequences).max(1024).div_ceil(self.cache.page_size)
+        (32_768 / sequences).max(1024).div_ceil(self.cache.page_size)
     }
 }
 

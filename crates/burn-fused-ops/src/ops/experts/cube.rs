@@ -20,7 +20,7 @@ use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use fused_ops_kernels::{
     common::blocks::{Blocks, Layout},
     experts::{Combine, Route, Router, sort},
-    gemm::{Gemm, GroupedPlan, Groups, Operands, TileTable},
+    gemm::{Destination, Gemm, GroupedPlan, Groups, Operands, TileTable},
 };
 
 impl ExpertsOps for CubeBackend {
@@ -62,10 +62,7 @@ impl ExpertsOps for CubeBackend {
         let [gate_up, down] = [gate_up, down].map(|layer| {
             Blocks::new(layer.words.handle, layer.scales.handle, Layout::weights(layer.dims))
         });
-        let gated = Self::quantize_rows(
-            sorted.multiply(Operands::Scaled([&input.blocks(), &gate_up]), true),
-            false,
-        );
+        let gated = sorted.gate_into_fp8(Operands::Scaled([&input.blocks(), &gate_up]));
         let choices = sorted.multiply(Operands::Scaled([&gated.blocks(), &down]), false);
         sorted.combine(choices, input.shape)
     }
@@ -93,25 +90,42 @@ impl Sorted {
         Self { ids, weights, shared, problem, plan, table }
     }
 
-    /// `[tokens, choices, outputs]`. The row of an id that is out of range stays unwritten.
+    /// `[tokens, choices, outputs]`.
+    fn shape(&self, is_gated: bool) -> [usize; 3] {
+        let ExpertsProblem { sizes: [_, hidden, inner], choices, .. } = self.problem;
+        [self.ids.tensor.shape()[0], choices, if is_gated { inner } else { hidden }]
+    }
+
     fn multiply(&self, operands: Operands<'_>, is_gated: bool) -> CubeTensor {
-        let ExpertsProblem { sizes: [count, hidden, inner], choices, dtype, activation, .. } =
-            self.problem;
-        let (like, outputs) = (&self.ids.tensor, if is_gated { inner } else { hidden });
-        let (tokens, gate) = (like.shape()[0], is_gated.then(|| function_of(activation)));
-        let output = pitched(like, [tokens, choices, outputs].into(), Gemm::pitch(outputs), dtype);
-        let groups =
-            Some(Groups { count, outputs, rows: tokens * choices, table: Some(&self.table) });
+        let shape @ [.., outputs] = self.shape(is_gated);
+        let output = pitched(&self.ids.tensor, shape.into(), Gemm::pitch(outputs), self.problem.dtype);
+        self.launch(operands, is_gated, Destination::Floats(&output.handle));
+        output
+    }
+
+    fn gate_into_fp8(&self, operands: Operands<'_>) -> Fp8Rows<CubeBackend> {
+        let shape @ [.., inner] = self.shape(true);
+        if !self.plan.0.quantizes(inner) {
+            return CubeBackend::quantize_rows(self.multiply(operands, true), false);
+        }
+        let output = Fp8Rows::unwritten(&self.ids.tensor, shape.into(), self.problem.dtype);
+        self.launch(operands, true, Destination::Quantized(&output.blocks()));
+        output
+    }
+
+    /// The row of an id that is out of range stays unwritten.
+    fn launch(&self, operands: Operands<'_>, is_gated: bool, output: Destination<'_>) {
+        let ExpertsProblem { sizes: [count, ..], dtype, activation, .. } = self.problem;
+        let [tokens, choices, outputs] = self.shape(is_gated);
         let gemm = Gemm {
             operands,
             bias: None,
-            gate,
-            groups,
-            output: &output.handle,
+            gate: is_gated.then(|| function_of(activation)),
+            groups: Some(Groups { count, outputs, rows: tokens * choices, table: Some(&self.table) }),
+            output,
             dtype: dtype_to_storage_type(dtype),
         };
-        EXPERTS.accept(gemm.launch(&like.client, self.plan.0));
-        output
+        EXPERTS.accept(gemm.launch(&self.ids.tensor.client, self.plan.0));
     }
 
     fn combine(&self, choices: CubeTensor, shape: Shape) -> CubeTensor {

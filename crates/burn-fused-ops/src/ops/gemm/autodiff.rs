@@ -1,5 +1,5 @@
 use super::{Fp8Layer, GemmOps, GemmOptions};
-use crate::{ops::quantize::Fp8Rows, support::arguments::MaybeInt};
+use crate::{ops::quantize::Fp8Rows, support::arguments::MaybeInt, tune::Plan};
 use burn::backend::{
     Autodiff, AutodiffBackend, Backend, autodiff::checkpoint::strategy::CheckpointStrategy,
     tensor::FloatTensor,
@@ -13,12 +13,9 @@ impl<B: GemmOps, C: CheckpointStrategy> GemmOps for Autodiff<B, C> {
     ) -> FloatTensor<Self> {
         Self::from_inner(B::fp8_gemm(input.inner(), layer.inner(), options))
     }
-}
 
-impl<B: Backend, C: CheckpointStrategy> Fp8Rows<Autodiff<B, C>> {
-    pub(crate) fn inner(self) -> Fp8Rows<B> {
-        let Self { words, scales, shape, dtype } = self;
-        Fp8Rows { words, scales: Autodiff::<B, C>::inner(scales), shape, dtype }
+    fn gated_fp8_gemm(input: Fp8Rows<Self>, layer: Fp8Layer<Self>, plan: Plan) -> Fp8Rows<Self> {
+        Fp8Rows::outer(B::gated_fp8_gemm(input.inner(), layer.inner(), plan))
     }
 }
 

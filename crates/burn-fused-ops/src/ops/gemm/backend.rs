@@ -1,12 +1,13 @@
 #![allow(missing_docs, reason = "the types that `ExtensionType` derives have none")]
 
 #[cfg(feature = "fusion")]
-use burn::backend::fusion::custom::TensorSpec;
+use {crate::ops::quantize::rows_metadata, burn::backend::fusion::custom::TensorSpec};
 
 use super::{Fp8Weights, GemmOptions, PackedLayer};
 use crate::{
-    ops::quantize::Fp8Rows,
+    ops::quantize::{Fp8Rows, QuantizeOps},
     support::{arguments::MaybeInt, error::Error, from_host::flat},
+    tune::Plan,
 };
 use burn::{
     backend::{
@@ -23,7 +24,7 @@ use burn::{
     Autodiff: cfg(feature = "autodiff"),
     Fusion: cfg(feature = "fusion")
 )]
-pub trait GemmOps: Backend {
+pub trait GemmOps: Backend + QuantizeOps {
     /// [`Fp8Linear::forward_with`](crate::nn::Fp8Linear::forward_with).
     #[fusion(meta = |input, layer, options| {
         TensorSpec::new(output_shape(&input.shape, layer.dims[0]), options.dtype.unwrap_or(input.dtype))
@@ -33,6 +34,18 @@ pub trait GemmOps: Backend {
         #[extension_type] layer: Fp8Layer<Self>,
         options: GemmOptions,
     ) -> FloatTensor<Self>;
+
+    /// [`Fp8Linear::forward_silu_and_mul`](crate::nn::Fp8Linear::forward_silu_and_mul), under a plan of the GEMM.
+    #[fusion(meta = |input, layer, _| {
+        rows_metadata(output_shape(&input.shape, layer.dims[0] / 2), input.dtype)
+    })]
+    fn gated_fp8_gemm(
+        #[extension_type] input: Fp8Rows<Self>,
+        #[extension_type] layer: Fp8Layer<Self>,
+        plan: Plan,
+    ) -> Fp8Rows<Self> {
+        Self::quantize_rows(Self::fp8_gemm(input, layer, GemmOptions::default().with_plan(plan)), true)
+    }
 }
 
 /// [`Fp8Weights`], on a backend. Their layout is private.

@@ -17,7 +17,7 @@ pub use tune::unwritten;
 pub use weights::{Fp8Weights, PackedLayer, padded_bias};
 
 use crate::{
-    ops::quantize::Fp8Activations,
+    ops::quantize::{Fp8Activations, require_shape, silu_and_mul_fp8},
     support::{
         arguments::returned,
         check::{Op, as_matrix},
@@ -66,15 +66,42 @@ pub fn fp8_gemm<const D: usize>(
     layer: Fp8Layer<Dispatch>,
     options: GemmOptions,
 ) -> Tensor<D> {
-    let ([tokens, width], [outputs, inputs]) = (as_matrix(&input.dims()), layer.dims);
     let (device, dtype) = (&input.device, options.dtype.unwrap_or(input.dtype()));
-    GEMM.expect(width == inputs, format_args!("an input of width {inputs}"), width);
-    GEMM.accept(require_dtype(dtype, device));
-    if tokens * outputs == 0 {
-        return Tensor::empty(output_shape(&input.dims().into(), outputs), (device, dtype));
-    }
-    GEMM.buffer(tokens * Gemm::pitch(outputs), dtype, device);
-    let problem = GemmProblem { dims: layer.dims, dtype };
-    let plan = GEMM.accept(options.plan.resolve(&problem, tokens, device));
+    let Some(plan) = checked_plan(input, &layer, dtype, options.plan) else {
+        return Tensor::empty(output_shape(&input.dims().into(), layer.dims[0]), (device, dtype));
+    };
     returned(Dispatch::fp8_gemm(input.operand(), layer, options.with_plan(plan)), device)
+}
+
+/// [`silu_and_mul_fp8`] of that.
+#[track_caller]
+pub fn gated_fp8_gemm<const D: usize>(
+    input: &Fp8Activations<D>,
+    layer: Fp8Layer<Dispatch>,
+) -> Fp8Activations<D> {
+    let ([tokens, _], [outputs, _]) = (as_matrix(&input.dims()), layer.dims);
+    GEMM.expect(outputs.is_multiple_of(2), format_args!("an even number of outputs"), outputs);
+    GEMM.accept(require_shape([tokens, outputs / 2]));
+    match checked_plan(input, &layer, input.dtype(), Plan::default()) {
+        Some(plan) => input.mapped(outputs / 2, |rows| Dispatch::gated_fp8_gemm(rows, layer, plan)),
+        None => silu_and_mul_fp8(fp8_gemm(input, layer, GemmOptions::default())),
+    }
+}
+
+/// An empty product has none.
+#[track_caller]
+fn checked_plan<const D: usize>(
+    input: &Fp8Activations<D>,
+    layer: &Fp8Layer<Dispatch>,
+    dtype: DType,
+    plan: Plan,
+) -> Option<Plan> {
+    let ([tokens, width], dims @ [outputs, inputs]) = (as_matrix(&input.dims()), layer.dims);
+    GEMM.expect(width == inputs, format_args!("an input of width {inputs}"), width);
+    GEMM.accept(require_dtype(dtype, &input.device));
+    if tokens * outputs == 0 {
+        return None;
+    }
+    GEMM.buffer(tokens * Gemm::pitch(outputs), dtype, &input.device);
+    Some(GEMM.accept(plan.resolve(&GemmProblem { dims, dtype }, tokens, &input.device)))
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 use burn::backend::{TensorMetadata, cubecl::dtype_to_storage_type};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use fused_ops_kernels::gemm::{Gemm, Groups, Operands};
+use fused_ops_kernels::gemm::{Destination, Gemm, Groups, Operands};
 
 impl LinearOps for CubeBackend {
     fn fused_linear(
@@ -54,7 +54,7 @@ impl LinearOps for CubeBackend {
             bias: None,
             gate: None,
             groups: Some(Groups { count: heads, outputs, rows, table: None }),
-            output: &output.handle,
+            output: Destination::Floats(&output.handle),
             dtype: dtype_to_storage_type(dtype),
         };
         BATCHED.accept(gemm.launch(&client, plan.0));
@@ -81,7 +81,7 @@ fn multiply(
         bias: bias.as_ref().map(|bias| &bias.tensor.handle),
         gate: gate.map(function_of),
         groups: None,
-        output: &output.handle,
+        output: Destination::Floats(&output.handle),
         dtype: dtype_to_storage_type(dtype),
     };
     LINEAR.accept(gemm.launch(&client, plan));

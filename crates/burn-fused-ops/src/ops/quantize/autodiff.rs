@@ -11,7 +11,7 @@ use burn::backend::{
 
 impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
     fn quantize_rows(input: FloatTensor<Self>, gated: bool) -> Fp8Rows<Self> {
-        outer(B::quantize_rows(untracked::<B, C>(QUANTIZE, "input", input), gated))
+        Fp8Rows::outer(B::quantize_rows(untracked::<B, C>(QUANTIZE, "input", input), gated))
     }
 
     fn quantize_norm(
@@ -21,7 +21,7 @@ impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
     ) -> Fp8Rows<Self> {
         let [input, weight] =
             [input, weight].map(|tensor| untracked::<B, C>(NORM, "tensors", tensor));
-        outer(B::quantize_norm(input, weight, options))
+        Fp8Rows::outer(B::quantize_norm(input, weight, options))
     }
 
     fn quantize_add_norm(
@@ -33,7 +33,7 @@ impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
         let [input, residual, weight] =
             [input, residual, weight].map(|tensor| untracked::<B, C>(NORM, "tensors", tensor));
         let (rows, residual) = B::quantize_add_norm(input, residual, weight, options);
-        (outer(rows), Self::from_inner(residual))
+        (Fp8Rows::outer(rows), Self::from_inner(residual))
     }
 
     fn quantize_weights(weight: FloatTensor<Self>) -> (IntTensor<Self>, IntTensor<Self>) {
@@ -41,8 +41,13 @@ impl<B: QuantizeOps, C: CheckpointStrategy> QuantizeOps for Autodiff<B, C> {
     }
 }
 
-fn outer<B: Backend, C: CheckpointStrategy>(
-    Fp8Rows { words, scales, shape, dtype }: Fp8Rows<B>,
-) -> Fp8Rows<Autodiff<B, C>> {
-    Fp8Rows { words, scales: Autodiff::<B, C>::from_inner(scales), shape, dtype }
+impl<B: Backend, C: CheckpointStrategy> Fp8Rows<Autodiff<B, C>> {
+    pub(crate) fn outer(Fp8Rows { words, scales, shape, dtype }: Fp8Rows<B>) -> Self {
+        Self { words, scales: Autodiff::<B, C>::from_inner(scales), shape, dtype }
+    }
+
+    pub(crate) fn inner(self) -> Fp8Rows<B> {
+        let Self { words, scales, shape, dtype } = self;
+        Fp8Rows { words, scales: Autodiff::<B, C>::inner(scales), shape, dtype }
+    }
 }

@@ -75,7 +75,7 @@ pub(super) fn quantized_shape(input: &Shape, gated: bool) -> Shape {
 }
 
 #[cfg(feature = "fusion")]
-fn rows_metadata(shape: Shape, dtype: DType) -> Fp8RowsMetadata {
+pub fn rows_metadata(shape: Shape, dtype: DType) -> Fp8RowsMetadata {
     let layout = layout_of(&shape);
     let words = TensorSpec::new([layout.codes() / size_of::<i32>()].into(), DType::I32);
     Fp8RowsMetadata {

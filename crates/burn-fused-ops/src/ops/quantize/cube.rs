@@ -26,7 +26,7 @@ use fused_ops_kernels::{
 
 impl QuantizeOps for CubeBackend {
     fn quantize_rows(input: CubeTensor, gated: bool) -> Fp8Rows<Self> {
-        let output = Fp8Rows::unwritten(&input, quantized_shape(&input.shape(), gated));
+        let output = Fp8Rows::unwritten(&input, quantized_shape(&input.shape(), gated), input.dtype);
         let (input, gate) = (View::matrix(input), gated.then_some(Function::Silu));
         QUANTIZE.accept(pointwise(&input.tensor.client, &input.arg, gate, &output.blocks()));
         output
@@ -70,7 +70,7 @@ fn launch_norm(
         let problem = NormProblem::new(width, [input.dtype, weight.dtype], options);
         NORM.accept(options.plan.for_launch(&problem, rows, &input.client)).cube_dim()
     });
-    let (output, input) = (Fp8Rows::unwritten(&input, input.shape()), View::matrix(input));
+    let (output, input) = (Fp8Rows::unwritten(&input, input.shape(), input.dtype), View::matrix(input));
     let (weight, rms) = (&View::heads(weight).arg, options.rms());
     let norm = QuantizeNorm { input: &input.arg, residual, weight, rms, output: &output.blocks() };
     NORM.accept(norm.launch(&input.tensor.client, cube_dim));
@@ -78,15 +78,10 @@ fn launch_norm(
 }
 
 impl Fp8Rows<CubeBackend> {
-    fn unwritten(input: &CubeTensor, shape: Shape) -> Self {
+    pub(crate) fn unwritten(like: &CubeTensor, shape: Shape, dtype: DType) -> Self {
         let layout = layout_of(&shape);
-        let words = packed(input, [layout.codes() / size_of::<i32>()], DType::I32);
-        Self {
-            words,
-            scales: packed(input, [layout.scales()], DType::F32),
-            shape,
-            dtype: input.dtype,
-        }
+        let words = packed(like, [layout.codes() / size_of::<i32>()], DType::I32);
+        Self { words, scales: packed(like, [layout.scales()], DType::F32), shape, dtype }
     }
 
     pub(crate) fn blocks(&self) -> Blocks {

@@ -10,6 +10,8 @@ mod fallback;
 mod matrix;
 mod tune;
 
+#[cfg(feature = "fusion")]
+pub use backend::{rows_metadata};
 pub use backend::{Fp8Rows, QuantizeOps};
 pub use matrix::{Matrix, Packed, checked_matrix, require_shape};
 pub use tune::quantizer_step;
@@ -96,6 +98,14 @@ impl<const D: usize> Fp8Activations<D> {
     /// The dtype that they came from, which a layer's output has by default.
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    /// What `op` makes of these, with `width` columns. There is at least one row, and one column.
+    pub(crate) fn mapped(&self, width: usize, op: impl FnOnce(Fp8Rows<Dispatch>) -> Fp8Rows<Dispatch>) -> Self {
+        let (mut dims, Fp8Rows { words, scales, .. }) = (self.dims, op(self.operand()));
+        dims[D - 1] = width;
+        let (words, scales) = (Tensor::from_dispatch(words), Tensor::from_dispatch(scales));
+        Self { words, scales, dims, dtype: self.dtype, device: self.device.clone() }
     }
 
     pub(crate) fn operand(&self) -> Fp8Rows<Dispatch> {

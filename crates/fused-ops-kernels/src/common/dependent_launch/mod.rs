@@ -74,8 +74,9 @@ fn load_relaxed(address: u64) -> u32 {
 /// Starts to bring `bytes`, a multiple of 16 as `address` is, into the L2 cache. That is coherent, so it
 /// does not matter if an earlier kernel has yet to write them. It needs Hopper.
 #[cube]
-pub fn prefetch(address: u64, bytes: u32) {
+pub fn prefetch(address: u64, bytes: u32, policy: u64) {
     intrinsic!(|scope| {
-        ptx!(scope, "cp.async.bulk.prefetch.L2.global [$address], $bytes;", address, bytes).emit()
+        let text = "cp.async.bulk.prefetch.L2.global.L2::cache_hint [$address], $bytes, $policy;";
+        ptx!(scope, text, address, bytes, policy).emit()
     })
 }

@@ -7,6 +7,7 @@ use cubecl::{intrinsic, prelude::*};
 /// `bytes`, which may be 0. In a cluster the copy is multicast to each cube in the mask `cubes`. The
 /// whole plane must call.
 #[cube]
+#[allow(clippy::too_many_arguments, reason = "the instruction's own")]
 pub fn bulk(
     target: u32,
     source: u64,
@@ -14,6 +15,7 @@ pub fn bulk(
     barrier: u32,
     expected: u32,
     cubes: u32,
+    policy: u64,
     #[comptime] multicasts: bool,
 ) {
     intrinsic!(|scope| {
@@ -22,10 +24,10 @@ pub fn bulk(
             ".reg .pred leads, copies; .reg .b16 cubes; elect.sync _|leads, -1;
              setp.ne.and.u32 copies, $bytes, 0, leads; cvt.u16.u32 cubes, $cubes;
              @leads mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $expected;
-             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}
-                 [$target], [$source], $bytes, [$barrier]{mask};"
+             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}.L2::cache_hint
+                 [$target], [$source], $bytes, [$barrier]{mask}, $policy;"
         );
-        ptx!(scope, text, target, source, bytes, barrier, expected, cubes).emit()
+        ptx!(scope, text, target, source, bytes, barrier, expected, cubes, policy).emit()
     })
 }
 

@@ -63,7 +63,8 @@ pub fn produce(
                     let bytes = (min(weights.rows - start, rows.runtime()) * BLOCK) as u32;
                     let source = global_address(&weights.codes)
                         + (block * weights.rows + start) as u64 * BLOCK as u64;
-                    copy::bulk(target, source, bytes, full, bytes, 0u32, false);
+                    let policy = tiling.weights_policy();
+                    copy::bulk(target, source, bytes, full, bytes, 0u32, policy, false);
                 }
             }
             tokens.copy(stage, activations, block);

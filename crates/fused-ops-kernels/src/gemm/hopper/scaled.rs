@@ -4,7 +4,7 @@
 use super::{ring::*, schedule::*, shape::*};
 use crate::{
     common::{
-        assembly::{global_address, load_shared},
+        assembly::{eviction_policy, global_address, load_shared},
         blocks::{BLOCK, SCALE_ROWS},
         hopper::{
             barrier, copy,
@@ -81,26 +81,29 @@ fn copy_in_bulk(
 
     // A tile takes a run of each block's items. A cube fetches all its own scales.
     let (tokens, outputs) = (comptime![plan.tokens], comptime![plan.outputs]);
-    let run = select(is_weights, outputs, tokens);
-    let of_codes = Share::of(is_weights, plan);
-    let share = select(is_scales, run, of_codes.rows);
+    let (of_codes, copies) = (Share::of(is_weights, plan), comptime![plan.weight_copies()]);
+    let run = select(is_weights, comptime![outputs / copies], tokens);
+    let share = select(is_scales, run, of_codes.rows / select(is_weights, copies, 1));
     let skipped = select(is_scales, 0, of_codes.skipped);
     let own = 1u32 << (CUBE_POS_X % comptime![plan.cluster_cubes() as u32]);
     let cubes = select(is_scales, own, of_codes.cubes);
     let offset = (select(is_weights, tokens, 0) + skipped) as u32 * array.item_bytes;
+    let policy = select(is_weights, tiling.weights_policy(), eviction_policy(false));
 
     let mut cursor = Cursor::start();
     for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
         let origin = own_origin(tiling, tile, plan);
-        let first = select(is_weights, origin.output, origin.token);
-        // Items past the edge are not fetched. What the stage holds there reaches no stored sum.
-        let start = min(first + skipped, array.len);
+        let row = tiling.weight_row(origin.output, 0usize, outputs);
+        let first = select(is_weights, row, origin.token);
+        let own_row = tiling.weight_row(origin.output, skipped, outputs);
+        // Items past the edge are not fetched. What the stage holds there reaches no stored sum. A gated tile
+        // has none.
+        let start = min(select(is_weights, own_row, first + skipped), array.len);
         let expected = min(array.len - min(first, array.len), run) as u32 * array.item_bytes;
         let bytes = min(array.len - start, share) as u32 * array.item_bytes;
         let mut source = array.address + start as u64 * array.item_bytes as u64;
         for _ in 0..tiling.blocks {
             let target = select(is_scales, ring.scales(&cursor), ring.codes(&cursor)) + offset;
-            let multicasts = comptime![plan.cluster_cubes() > 1];
             ring.pipeline.wait_empty(&cursor);
             // The stage's previous scales were read by ordinary loads, so they need a proxy fence.
             // Codes need none, as `wgmma` reads them through the async proxy, like the copies. Nor
@@ -108,15 +111,21 @@ fn copy_in_bulk(
             if is_scales {
                 barrier::fence_async_proxy();
             }
-            copy::bulk(
-                target,
-                source,
-                bytes,
-                ring.pipeline.full_barrier(&cursor),
-                expected,
-                cubes,
-                multicasts,
-            );
+            #[unroll]
+            for part in 0..copies {
+                if comptime![part == 0].runtime() || is_weights {
+                    copy::bulk(
+                        target + part as u32 * bytes,
+                        source + (part * tiling.half) as u64 * BLOCK as u64,
+                        bytes,
+                        ring.pipeline.full_barrier(&cursor),
+                        expected,
+                        cubes,
+                        policy,
+                        comptime![plan.cluster_cubes() > 1],
+                    );
+                }
+            }
             ring.pipeline.advance(&mut cursor);
             source += array.len as u64 * array.item_bytes as u64;
         }

@@ -47,6 +47,8 @@ pub struct Hopper {
     pub gathers: bool,
     /// The first half of the tile's weights are gates, and the second their up projections. A launch sets it.
     pub is_gated: bool,
+    /// The gated tile is one block of FP8 activations. A launch sets it too.
+    pub quantizes: bool,
 }
 
 impl Hopper {
@@ -110,7 +112,7 @@ impl Hopper {
         match (self.feed, self.gathers) {
             (Feed::Chunks, true) => GROUP_UNITS,
             (_, true) => GROUP_UNITS + self.weight_copies(),
-            (Feed::Blocks, false) => PRODUCER_PLANES - 1 + self.weight_scales(),
+            (Feed::Blocks, false) => 2 + self.weight_copies() + self.weight_scales(),
             (Feed::Chunks, false) => 32,
             (Feed::Boxes, false) => 1 + self.weight_copies(),
         }

@@ -4,7 +4,8 @@ use super::{ring::Ring, shape::*};
 use crate::{
     activation::{Activation, activated},
     common::{
-        cast::narrow,
+        blocks::BLOCK,
+        cast::{narrow, rounded},
         hopper::{barrier, copy, wgmma::Accumulators},
     },
     gemm::epilogue::*,
@@ -44,19 +45,22 @@ pub fn store_tile<O: Float>(
     #[comptime] plan: Hopper,
 ) {
     if (plane_broadcast(token, 0u32) as usize) < epilogue.tokens {
-        let results = gated(sums, comptime![epilogue.gate], plan);
-        let first = output / comptime![plan.outputs / plan.stored()];
-        if comptime![plan.staged > 0] {
-            store_staged::<O>(epilogue, &results, ring.staging(plane), token as usize, first, plan);
+        let (gate, first) =
+            (comptime![epilogue.gate], output / comptime![plan.outputs / plan.stored()]);
+        if comptime![plan.quantizes] {
+            store_quantized::<O>(epilogue, sums, token, first, plan);
+        } else if comptime![plan.staged > 0] {
+            let (results, staging) = (gated::<f32>(sums, gate, plan), ring.staging(plane));
+            store_staged::<O>(epilogue, &results, staging, token as usize, first, plan);
         } else {
-            store_directly::<O>(epilogue, &results, token, first, plan);
+            store_directly::<O>(epilogue, &gated::<f32>(sums, gate, plan), token, first, plan);
         }
     }
 }
 
-/// A lane has each gate's up projection half its sums further on.
+/// A lane has each gate's up projection half its sums further on. Both are first rounded to `R`.
 #[cube]
-fn gated(
+fn gated<R: Float>(
     sums: &Accumulators,
     #[comptime] gate: Option<Activation>,
     #[comptime] plan: Hopper,
@@ -67,12 +71,52 @@ fn gated(
     for index in 0..count {
         let mut result = sums.values[index];
         if comptime![gate.is_some()] {
-            let activation = activated::<Const<1>>(Vector::new(result), comptime![gate.unwrap()]);
-            result = activation.extract(0usize) * sums.values[count + index];
+            let both = rounded::<R, Const<2>>(pair(result, sums.values[count + index]));
+            let gates = Vector::<f32, Const<1>>::new(both.extract(0usize));
+            result = activated::<Const<1>>(gates, comptime![gate.unwrap()]).extract(0usize)
+                * both.extract(1usize);
         }
         results[index] = result;
     }
     results
+}
+
+#[cube]
+fn pair(first: f32, second: f32) -> Vector<f32, Const<2>> {
+    let mut pair = Vector::<f32, Const<2>>::new(first);
+    pair.insert(1usize, second);
+    pair
+}
+
+/// It rounds where separate launches would have stored: after the gate for experts, and otherwise before. So
+/// the codes are the same under any plan.
+#[cube]
+fn store_quantized<O: Float>(
+    epilogue: &mut Epilogue<O>,
+    sums: &Accumulators,
+    token: u32,
+    first: usize,
+    #[comptime] plan: Hopper,
+) {
+    let results = if comptime![plan.gathers] {
+        gated::<f32>(sums, comptime![epilogue.gate], plan)
+    } else {
+        gated::<O>(sums, comptime![epilogue.gate], plan)
+    };
+    #[comptime]
+    if let Output::Quantized(target) = &mut epilogue.output {
+        #[unroll]
+        for row in 0..2usize {
+            let mut pairs = Array::<Vector<f32, Const<2>>>::new(BLOCK / 8);
+            #[unroll]
+            for run in 0..BLOCK / 8 {
+                let own = pair(results[run * 4 + row * 2], results[run * 4 + row * 2 + 1]);
+                pairs[run] = if comptime![plan.gathers] { rounded::<O, Const<2>>(own) } else { own };
+            }
+            let own = plane_shuffle(token, UNIT_POS % 32 / 4 + row as u32 * 8);
+            target.write_accumulators(own as usize, first / BLOCK, &pairs);
+        }
+    }
 }
 
 /// Neighbouring lanes exchange pairs of results, so that of each 16 outputs each has four adjacent

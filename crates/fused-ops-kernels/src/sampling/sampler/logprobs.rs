@@ -40,7 +40,10 @@ pub fn write_logprobs<F: Float, N: Size>(
     if let ComptimeOption::Some(drawn) = drawn {
         token = drawn[index];
     }
-    let key = searcher.keys.max(own_key::<F, N>(batch, &row, token));
+    let mut key = own_key::<F, N>(batch, &row, token);
+    if comptime![batch.config.has_entries] {
+        key = searcher.keys.max(key);
+    }
     if UNIT_POS == 0 {
         logprobs[index] = probability(&row, &result, key, token, true);
     }

@@ -55,6 +55,7 @@ ignored!(
     cuCtxSetCurrent,
     cuDeviceGetPCIBusId,
     cuEventDestroy_v2,
+    cuEventQuery,
     cuEventRecord,
     cuEventSynchronize,
     cuFuncSetAttribute,

@@ -17,6 +17,8 @@ pub mod graph;
 pub mod invariance;
 pub mod json;
 pub mod output;
+#[cfg(feature = "cuda")]
+mod polling;
 pub mod rehearsal;
 #[cfg(feature = "kernels")]
 pub mod reshape;

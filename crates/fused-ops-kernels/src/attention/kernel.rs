@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     common::{
-        dependent_launch::{await_without_release, release_next_kernel}, extension::attribute::limit_registers,
+        dependent_launch::await_earlier_kernels, extension::attribute::limit_registers,
         grid::grid_row, view::*,
     },
     kv_cache::store::StoreView,
@@ -38,12 +38,8 @@ pub fn attend<F: Float, N: Size, W: Size>(
     if comptime![geometry.fits_128_registers()] {
         limit_registers(128usize);
     }
-    await_without_release();
-    // Without a merge, the next kernel may be attention too. Its cubes would crowd onto the first processors
-    // to come free, so it is released only as this one ends.
-    if extent.splitting.ranges > 0 {
-        release_next_kernel();
-    }
+    paging.prefetch();
+    await_earlier_kernels();
     let (range, stride) = (grid_row(), comptime![geometry.stride()]);
     let lanes = comptime![geometry.plane_lanes];
     let split = extent.splitting.find(paging, range, stride, lanes);

@@ -10,7 +10,7 @@ use super::{
     paging::PagingLaunch,
     plan::USUAL_FILL,
     ranges::Ranges,
-    rows::CHUNK,
+    rows::{CHUNK, QUAD},
     score::Scoring,
 };
 use crate::{
@@ -95,6 +95,8 @@ impl Attention<'_> {
         (binder.vector, geometry.value_vectors) = (vector, self.output.width() / vector);
         let head_blocks = heads / geometry.heads;
         let ranges = Ranges::new(self, client, plan, [head_blocks, geometry.stride()]);
+        // Launched early, many long cubes would crowd onto the first processors to come free.
+        let overlaps = self.queries.shape[0] * head_blocks < 2 * hardware.processors as usize;
         // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
         // their agreement. The kernel clamps each start, length, token, page and vector, and the scratch
         // has room for every range of the grid.
@@ -116,7 +118,7 @@ impl Attention<'_> {
                 ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), ranges.splitting()),
                 geometry,
                 dtype,
-            ));
+            ), overlaps: overlaps);
         }
         ranges.merge(client, binder.again());
         Ok(())
@@ -176,7 +178,7 @@ impl Attention<'_> {
                 CHUNK,
                 Store::word_vector(CHUNK),
                 binder.bind(self.queries),
-                binder.bind_as(self.output, hopper::PAIR),
+                binder.bind_as(self.output, QUAD),
                 self.stores[0].arg(dtype, head_size, CHUNK),
                 ranges.partials(),
                 self.paging(),

@@ -8,7 +8,7 @@ use super::{
     score::INITIAL_MAX,
 };
 use crate::common::{
-    dependent_launch::{await_earlier_kernels, release_next_kernel}, grid::row_unit, math::exp, reduce::*, view::*,
+    dependent_launch::await_earlier_kernels, grid::row_unit, math::exp, reduce::*, view::*,
 };
 use cubecl::prelude::*;
 
@@ -169,7 +169,6 @@ impl<N: Size> SharedPartials<N> {
         let (geometry, width) = (comptime![self.geometry], comptime![self.width]);
         let (items, lane_groups) =
             (comptime![geometry.heads * width], comptime![geometry.lane_groups()]);
-        release_next_kernel();
         sync_cube();
         for item in
             range_stepped(UNIT_POS as usize, items.runtime(), comptime![geometry.units].runtime())

@@ -1,7 +1,10 @@
 //! Where each sequence's queries and cached tokens are.
 
-use crate::common::{per_row::RowValues, variant::Variant};
+use crate::common::{dependent_launch::prefetch_word, grid::grid_item, per_row::RowValues, variant::Variant};
 use cubecl::prelude::*;
+
+/// In a line of the L2 cache.
+const LINE_WORDS: usize = 32;
 
 /// Which tokens are attended to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +68,16 @@ pub struct Slot {
 
 #[cube]
 impl Paging {
+    /// Each layer's weights push the lengths and the table out of the L2 cache, and every load waits for them. So
+    /// the first cubes ask for them before an earlier kernel has ended.
+    pub fn prefetch(&self) {
+        if CUBE_POS_X == 0 && comptime![self.context != Context::Queries].runtime() {
+            let word = grid_item() * LINE_WORDS;
+            self.lengths.prefetch(word, self.sequences);
+            prefetch_word::<i32>(&self.table, word, (self.sequences - 1) * self.table_stride + self.capacity as usize / comptime![self.page_size]);
+        }
+    }
+
     /// For the query of `token`.
     pub fn visible(&self, token: usize) -> Visible {
         if comptime![self.starts.is_some()] {

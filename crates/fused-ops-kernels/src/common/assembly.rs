@@ -68,12 +68,6 @@ fn address_in<T: CubePrimitive>(#[comptime] space: &str, pointer: *const T) -> u
     })
 }
 
-/// At an [`output_address`].
-#[cube]
-pub fn store_global(address: u64, word: u32) {
-    intrinsic!(|scope| ptx!(scope, "st.global.u32 [$address], $word;", address, word).emit())
-}
-
 #[cube]
 pub fn load_shared(address: u32) -> f32 {
     intrinsic!(|scope| ptx!(scope, "ld.shared.f32 $out, [$address];", address).returning())

@@ -52,6 +52,9 @@ pub fn is_open(client: &Client) -> bool {
 /// [`await_earlier_kernels`](super::dependent_launch::await_earlier_kernels).
 macro_rules! launch_or_collect {
     ($($kernel:ident)::+($client:expr, $($argument:expr),* $(,)?)) => {
+        $crate::common::dry_run::launch_or_collect!($($kernel)::+($client, $($argument),*), overlaps: true)
+    };
+    ($($kernel:ident)::+($client:expr, $($argument:expr),* $(,)?), overlaps: $overlaps:expr) => {
         if $crate::common::dry_run::is_open($client) {
             $crate::common::dry_run::add($client, $($kernel)::+::create_dummy_kernel(
                 $client.properties_shared(),
@@ -59,7 +62,7 @@ macro_rules! launch_or_collect {
                 $($argument),*
             ))
         } else {
-            $crate::common::dependent_launch::overlapping($client, || {
+            $crate::common::dependent_launch::launch_after($client, $overlaps, || {
                 $($kernel)::+::launch_unchecked($client, $($argument),*)
             })
         }

@@ -1,6 +1,6 @@
 //! Buffers with a value for each row.
 
-use super::view::whole_buffer;
+use super::{dependent_launch::prefetch_word, view::whole_buffer};
 use cubecl::{prelude::*, server::Handle};
 
 /// A 32-bit value for each row, or one for all of them.
@@ -30,6 +30,11 @@ pub(crate) struct RowValues<T: Numeric> {
 impl<T: Numeric> RowValues<T> {
     pub fn at(&self, row: usize) -> T {
         self.values[row * self.stride]
+    }
+
+    /// As [`prefetch_word`], of `rows` rows.
+    pub fn prefetch(&self, word: usize, rows: usize) {
+        prefetch_word::<T>(&self.values, word, (rows - 1) * self.stride + 1);
     }
 }
 

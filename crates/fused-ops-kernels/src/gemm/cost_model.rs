@@ -7,11 +7,15 @@ use crate::common::{Hardware, Mma, blocks::BLOCK};
 
 /// Each processor's memory bandwidth, in bytes a nanosecond.
 const PROCESSOR_BYTES: usize = 32;
+/// For each processor. With these many, Hopper's narrowest tiles keep most of them busy.
+const WIDE_OUTPUTS: usize = 24;
 
-/// Whether the device has a faster one for the same operands.
-pub fn is_fallback(mma: Mma, hardware: &Hardware) -> bool {
+/// Whether the device has a faster instruction for a layer with these many `outputs`. Timed alone, `decode` can
+/// match `wgmma` on a wide one, but between other kernels its cubes crowd onto some processors.
+pub fn is_fallback(mma: Mma, hardware: &Hardware, outputs: usize) -> bool {
     let cores = hardware.tensor_cores;
-    cores.wgmma || !matches!(mma, Mma::Halves(..)) && Some(mma) != cores.mma
+    (cores.wgmma && outputs >= WIDE_OUTPUTS * hardware.processors as usize)
+        || (!matches!(mma, Mma::Halves(..)) && Some(mma) != cores.mma)
 }
 
 /// Of a launch that gates and quantises these many 16-bit values, with the time to store them first.
@@ -50,11 +54,8 @@ pub fn estimate(
         Kernel::Cooperative(_) => (2500, 100 + tall * wide / 3, 2900),
         Kernel::Plain(plan) => (2500, wide * (50 + 13 * tall) / 10, 1600 * tall / plan.k_splits),
     };
-    let busy = if plan.mma().is_some_and(|mma| is_fallback(mma, hardware)) {
-        busy * 23 / 20
-    } else {
-        busy
-    };
+    let is_fallback = plan.mma().is_some_and(|mma| is_fallback(mma, hardware, outputs));
+    let (launch, busy) = if is_fallback { (launch + 2000, busy * 2) } else { (launch, busy) };
 
     let cubes = tokens.div_ceil(span[0]) as u64 * (outputs.div_ceil(span[1]) * cluster) as u64;
     let blocks = (inputs * format.size()).div_ceil(BLOCK).max(1) as u64;

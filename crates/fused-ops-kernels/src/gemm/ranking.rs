@@ -10,6 +10,7 @@ const MOST_TIMED: usize = 5;
 
 pub struct Ranking<'a> {
     hardware: &'a Hardware,
+    outputs: usize,
     /// Each with its estimated time, fastest first.
     plans: Vec<(u64, GemmPlan)>,
 }
@@ -23,7 +24,7 @@ impl<'a> Ranking<'a> {
             .map(|plan| (estimate(plan, hardware, shape), plan))
             .collect();
         plans.sort_by_key(|&(time, _)| time);
-        Self { hardware, plans }
+        Self { hardware, outputs: shape.0[1], plans }
     }
 
     pub fn plans(self) -> Vec<GemmPlan> {
@@ -34,7 +35,7 @@ impl<'a> Ranking<'a> {
     pub fn promising(self) -> Vec<GemmPlan> {
         let (least, guess) = self.plans[0];
         let is_promising = |&(time, plan): &(u64, GemmPlan)| {
-            let is_fallback = plan.mma().is_some_and(|mma| is_fallback(mma, self.hardware));
+            let is_fallback = plan.mma().is_some_and(|mma| is_fallback(mma, self.hardware, self.outputs));
             plan == guess || (time <= least * 3 / 2 && !is_fallback)
         };
         self.plans.into_iter().filter(is_promising).take(MOST_TIMED).map(|(_, plan)| plan).collect()

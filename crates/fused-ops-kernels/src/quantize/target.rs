@@ -1,7 +1,7 @@
 //! The quantisation of one group, which a few lanes share.
 
 use crate::common::{
-    assembly::{opaque, output_address, store_global},
+    assembly::opaque,
     blocks::{BLOCK, Blocks, CHUNK, chunk_index},
     fp8::{Codec, LARGEST, WORD, encode_special},
     reduce::group_max,
@@ -85,7 +85,7 @@ impl Target {
     }
 
     /// Stores a whole group that four lanes hold as tensor cores leave it: each has two adjacent columns of
-    /// every eight. It does nothing past the last row. The whole plane must call, on NVIDIA.
+    /// every eight. It does nothing past the last row. The whole plane must call.
     pub fn write_accumulators(&mut self, row: usize, block: usize, values: &Array<Vector<f32, Const<2>>>) {
         let mut own = Run::new::<Const<2>>(values, comptime![ACCUMULATED]);
         let mut amax = own.amax();
@@ -93,25 +93,48 @@ impl Target {
             own.extract_specials(ACCUMULATED.runtime());
             amax = own.amax();
         }
-        let (scale, lane) = (group_scale(amax, 4u32), UNIT_POS % 4);
-        let (codec, is_odd) = (Codec::of(scale), lane % 2 == 1);
-        let start = output_address::<Vector<u32, Const<CHUNK_WORDS>>>(&self.codes);
-        if row < self.rows && lane == 0 {
-            self.scales[block * self.scale_pitch + row] = scale;
-        }
+        let (scale, lane) = (group_scale(amax, 4u32), UNIT_POS as usize % 4);
+        let (codec, mut words) = (Codec::of(scale), Array::<u32>::new(BLOCK / CHUNK));
         #[unroll]
         for chunk in 0..BLOCK / CHUNK {
-            // Neighbours exchange halves, so that each has four adjacent columns.
-            let word = own.word(&codec, chunk);
-            let other = plane_shuffle_xor(word, 1u32);
-            let joined =
-                select(is_odd, (other >> 16) | (word & 0xFFFF_0000), (word & 0xFFFF) | (other << 16));
-            let place = chunk_index(self.rows, block, row, chunk) as u64 * CHUNK as u64;
-            if row < self.rows {
-                store_global(start + place + ((lane % 2 * 2 + lane / 2) * 4) as u64, joined);
+            words[chunk] = own.word(&codec, chunk);
+        }
+        let (first, second) = (transposed(&words, 0usize), transposed(&words, 4usize));
+        if row < self.rows {
+            if lane == 0 {
+                self.scales[block * self.scale_pitch + row] = scale;
             }
+            self.codes[chunk_index(self.rows, block, row, lane)] = first;
+            self.codes[chunk_index(self.rows, block, row, lane + 4)] = second;
         }
     }
+}
+
+/// Four lanes each have a word of the four chunks from `first` on: two of its first eight columns, and two of its
+/// last. Each gets one whole chunk. The whole plane must call.
+#[cube]
+fn transposed(words: &Array<u32>, #[comptime] first: usize) -> Vector<u32, Const<CHUNK_WORDS>> {
+    let mut own = Array::<u32>::new(4usize);
+    #[unroll]
+    for index in 0..4usize {
+        own[index] = words[first + index];
+    }
+    #[unroll]
+    for exchange in 0..4usize {
+        let (bit, low) = (comptime![1 + exchange / 2], comptime![exchange % 2 * (2 - exchange / 2)]);
+        let (is_high, high) = (UNIT_POS as usize & bit != 0, comptime![low + bit]);
+        let other = plane_shuffle_xor(select(is_high, own[low], own[high]), comptime![bit as u32]);
+        own[low] = select(is_high, other, own[low]);
+        own[high] = select(is_high, own[high], other);
+    }
+    let mut chunk = Vector::<u32, Const<CHUNK_WORDS>>::empty();
+    #[unroll]
+    for pair in 0..2usize {
+        let (even, odd) = (own[2 * pair], own[2 * pair + 1]);
+        chunk.insert(pair, (even & 0xFFFF) | (odd << 16));
+        chunk.insert(pair + 2, (even >> 16) | (odd & 0xFFFF_0000));
+    }
+    chunk
 }
 
 /// Given each of its lanes' [`Run::amax`]. The whole plane must call.

@@ -11,6 +11,7 @@ use crate::{
     },
 };
 use burn::tensor::{DType, Device};
+use rayon::prelude::*;
 use std::collections::HashSet;
 
 /// The names of a layer's experts: those of the gate and up projections, and those of the down projections.
@@ -120,10 +121,12 @@ impl Experts {
         if is_fp8 {
             let layer = |side: usize| {
                 let parts = match &names {
-                    Names::Separate(modules) => modules[side]
-                        .iter()
-                        .map(|module| Fp8Weights::load(checkpoint, module))
-                        .collect(),
+                    Names::Separate(modules) => {
+                        let load = |module: &String| Fp8Weights::load(checkpoint, module);
+                        // In two steps, so that of several errors the first is reported.
+                        let loaded: Vec<_> = modules[side].par_iter().map(load).collect();
+                        loaded.into_iter().collect()
+                    }
                     Names::Stacked(names) => {
                         Fp8Weights::load_stacked(checkpoint, &names[side], 2 - side)
                     }

@@ -7,6 +7,7 @@ use fused_ops_kernels::{
     gemm::{MAX_INPUTS, MAX_ROWS},
     quantize::SMALLEST_SCALE,
 };
+use rayon::prelude::*;
 
 const LARGEST: f32 = 448.0;
 
@@ -47,27 +48,12 @@ impl Matrix {
         [rows.div_ceil(height), width.div_ceil(BLOCK)]
     }
 
-    /// Calls `run` with each run of codes that stays whole in `layout`: where it is here, and there.
-    /// This matrix starts at the row `first` there.
-    fn runs(
-        &self,
-        layout: Layout,
-        first: usize,
-        mut run: impl FnMut(std::ops::Range<usize>, usize),
-    ) {
+    fn rows(&self) -> impl Iterator<Item = &[u8]> {
         let [rows, width] = self.shape;
-        for row in 0..rows {
-            for column in (0..width).step_by(CHUNK) {
-                let end = width.min(column + CHUNK);
-                run(
-                    row * width + column..row * width + end,
-                    layout.code_index(first + row, column),
-                );
-            }
-        }
+        (0..rows).map(move |row| &self.codes[row * width..][..width])
     }
 
-    /// Each row's scales, as [`runs`](Self::runs) gives its codes.
+    /// Where each row's scales are here, and in `layout`. This matrix starts at the row `first` there.
     fn scale_places(
         &self,
         layout: Layout,
@@ -91,12 +77,19 @@ pub struct Packed {
 impl Packed {
     /// `parts` stacked, each starting at a row that starts a scale of `layout`.
     pub fn new<'a>(parts: impl IntoIterator<Item = &'a Matrix>, layout: Layout) -> Self {
-        let (mut words, mut scales) = (vec![0; layout.codes() / 4], vec![0.0; layout.scales()]);
-        let (bytes, mut first): (&mut [u8], usize) = (bytemuck::cast_slice_mut(&mut words), 0);
+        let (parts, mut words) = (Vec::from_iter(parts), vec![0; layout.codes() / 4]);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+        let blocks = bytes.par_chunks_mut((layout.rows * BLOCK).max(1));
+        blocks.enumerate().for_each(|(block, stored)| {
+            for (row, codes) in parts.iter().flat_map(|part| part.rows()).enumerate() {
+                let chunks = codes[block * BLOCK..].chunks(CHUNK);
+                for (column, chunk) in (0..BLOCK).step_by(CHUNK).zip(chunks) {
+                    stored[layout.code_index(row, column)..][..chunk.len()].copy_from_slice(chunk);
+                }
+            }
+        });
+        let (mut scales, mut first) = (vec![0.0; layout.scales()], 0);
         for part in parts {
-            part.runs(layout, first, |run, to| {
-                bytes[to..][..run.len()].copy_from_slice(&part.codes[run])
-            });
             part.scale_places(layout, first).for_each(|(from, to)| scales[to] = part.scales[from]);
             first += part.shape[0];
         }
@@ -108,7 +101,12 @@ impl Packed {
         let (layout, bytes) = (Layout::activations(shape), bytemuck::cast_slice(&self.words));
         let mut matrix = Matrix { shape, codes: Vec::new(), scales: Vec::new(), height: 1 };
         let mut codes = Vec::with_capacity(rows * width);
-        matrix.runs(layout, 0, |run, from| codes.extend_from_slice(&bytes[from..][..run.len()]));
+        for row in 0..rows {
+            for column in (0..width).step_by(CHUNK) {
+                let from = layout.code_index(row, column);
+                codes.extend_from_slice(&bytes[from..][..CHUNK.min(width - column)]);
+            }
+        }
         matrix.scales = matrix.scale_places(layout, 0).map(|(_, from)| self.scales[from]).collect();
         Matrix { codes, ..matrix }
     }

@@ -10,11 +10,13 @@ use cubecl::{intrinsic, prelude::*};
 /// The first compute capability that has it.
 const CAPABILITY: u32 = 90;
 
-/// Makes a launch, whose kernel must call [`await_earlier_kernels`].
+/// Makes a launch, whose kernel must call [`await_earlier_kernels`]. Unless it `overlaps`, it starts on an idle
+/// device, which spreads its cubes evenly.
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-pub fn overlapping(client: &Client, launch: impl FnOnce()) {
+pub fn launch_after(client: &Client, overlaps: bool, launch: impl FnOnce()) {
     #[cfg(feature = "cuda")]
-    if client.is_capturing()
+    if overlaps
+        && client.is_capturing()
         && super::tensor_cores::ptx_capability(client.properties()) >= Some(CAPABILITY)
     {
         return edges::loosen(client, launch);
@@ -22,40 +24,24 @@ pub fn overlapping(client: &Client, launch: impl FnOnce()) {
     launch();
 }
 
-/// Every unit of every kernel must call this or [`await_without_release`] before it touches global memory,
-/// other than by [`prefetch`] and [`peek`]. It then lets the next kernel launch. Any sooner was no faster.
+/// Every unit of every kernel must call this before it touches global memory, other than by [`peek`] and the
+/// prefetches.
 #[cube]
 pub fn await_earlier_kernels() {
-    await_without_release();
-    release_next_kernel();
-}
-
-#[cube]
-pub fn await_without_release() {
     if has_ptx(CAPABILITY) {
         // Compilers take a load from a read-only buffer to be free to move, but not out of a loop.
         while wait() == u32::MAX {}
     }
 }
 
-/// The next kernel launches once each cube has called this, or has ended.
-#[cube]
-pub fn release_next_kernel() {
-    if has_ptx(CAPABILITY) {
-        release();
-    }
-}
-
-#[cube]
-fn release() {
-    intrinsic!(|scope| ptx!(scope, "griddepcontrol.launch_dependents;").emit())
-}
-
-/// It returns a number that no compiler knows to be small.
+/// Then lets the next kernel launch. Any sooner was no faster. It returns a number that no compiler knows to be
+/// small.
 #[cube]
 fn wait() -> u32 {
     intrinsic!(|scope| {
-        ptx!(scope, "griddepcontrol.wait; mov.u32 $out, %dynamic_smem_size;").returning()
+        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents;
+             mov.u32 $out, %dynamic_smem_size;";
+        ptx!(scope, text).returning()
     })
 }
 
@@ -79,4 +65,19 @@ pub fn prefetch(address: u64, bytes: u32, policy: u64) {
         let text = "cp.async.bulk.prefetch.L2.global.L2::cache_hint [$address], $bytes, $policy;";
         ptx!(scope, text, address, bytes, policy).emit()
     })
+}
+
+/// The same for the line that has a word, if `words` has that one.
+#[cube]
+pub fn prefetch_word<T: Numeric>(words: &[T], index: usize, len: usize) {
+    if has_ptx(CAPABILITY) {
+        if index < len {
+            prefetch_line(global_address::<T>(words) + index as u64 * 4);
+        }
+    }
+}
+
+#[cube]
+fn prefetch_line(address: u64) {
+    intrinsic!(|scope| ptx!(scope, "prefetch.global.L2 [$address];", address).emit())
 }

@@ -140,6 +140,31 @@ impl Accumulators {
     }
 }
 
+/// Of a row's 16 columns a lane has two pairs, in `values` from `first` and from `second` on. Neighbours exchange
+/// one, so that each has four adjacent columns, and a store fills whole sectors of memory. The whole plane must call.
+#[cube]
+pub fn adjacent(
+    values: &Array<f32>,
+    #[comptime] first: usize,
+    #[comptime] second: usize,
+) -> Vector<f32, Const<4>> {
+    let (is_odd, mut four) = (UNIT_POS % 2 == 1, Vector::<f32, Const<4>>::empty());
+    #[unroll]
+    for index in 0..2usize {
+        let (left, right) = (values[first + index], values[second + index]);
+        let exchanged = plane_shuffle_xor(select(is_odd, left, right), 1u32);
+        four.insert(index, select(is_odd, exchanged, left));
+        four.insert(index + 2, select(is_odd, right, exchanged));
+    }
+    four
+}
+
+/// Which four of the 16 columns this lane gets from [`adjacent`].
+#[cube]
+pub fn own_quad() -> usize {
+    (UNIT_POS % 2 * 2 + UNIT_POS / 2 % 2) as usize
+}
+
 #[cube]
 fn overwrite(
     left: u64,

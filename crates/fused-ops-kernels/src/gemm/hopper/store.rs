@@ -4,9 +4,10 @@ use super::{ring::Ring, shape::*};
 use crate::{
     activation::{Activation, activated},
     common::{
+        assembly::opaque,
         blocks::BLOCK,
-        cast::{narrow, rounded},
-        hopper::{barrier, copy, wgmma::Accumulators},
+        cast::{narrow, to_f32},
+        hopper::{barrier, copy, wgmma::{self, Accumulators}},
     },
     gemm::epilogue::*,
 };
@@ -71,7 +72,7 @@ fn gated<R: Float>(
     for index in 0..count {
         let mut result = sums.values[index];
         if comptime![gate.is_some()] {
-            let both = rounded::<R, Const<2>>(pair(result, sums.values[count + index]));
+            let both = rounded_pair::<R>(pair(result, sums.values[count + index]));
             let gates = Vector::<f32, Const<1>>::new(both.extract(0usize));
             result = activated::<Const<1>>(gates, comptime![gate.unwrap()]).extract(0usize)
                 * both.extract(1usize);
@@ -86,6 +87,18 @@ fn pair(first: f32, second: f32) -> Vector<f32, Const<2>> {
     let mut pair = Vector::<f32, Const<2>>::new(first);
     pair.insert(1usize, second);
     pair
+}
+
+/// As they would be after a store in `R`. LLVM would round each alone, by a far slower instruction.
+#[cube]
+fn rounded_pair<R: Float>(values: Vector<f32, Const<2>>) -> Vector<f32, Const<2>> {
+    let dtype = elem_type_of::<R>();
+    if comptime![dtype.size() == 2] {
+        let word = opaque(u32::reinterpret(narrow::<R, Const<2>>(values)));
+        to_f32::<R, Const<2>>(Vector::<R, Const<2>>::reinterpret(word))
+    } else {
+        values
+    }
 }
 
 /// It rounds where separate launches would have stored: after the gate for experts, and otherwise before. So
@@ -111,7 +124,7 @@ fn store_quantized<O: Float>(
             #[unroll]
             for run in 0..BLOCK / 8 {
                 let own = pair(results[run * 4 + row * 2], results[run * 4 + row * 2 + 1]);
-                pairs[run] = if comptime![plan.gathers] { rounded::<O, Const<2>>(own) } else { own };
+                pairs[run] = if comptime![plan.gathers] { rounded_pair::<O>(own) } else { own };
             }
             let own = plane_shuffle(token, UNIT_POS % 32 / 4 + row as u32 * 8);
             target.write_accumulators(own as usize, first / BLOCK, &pairs);
@@ -119,8 +132,6 @@ fn store_quantized<O: Float>(
     }
 }
 
-/// Neighbouring lanes exchange pairs of results, so that of each 16 outputs each has four adjacent
-/// ones, and a store fills whole sectors of memory.
 #[cube]
 fn store_directly<O: Float>(
     epilogue: &mut Epilogue<O>,
@@ -129,7 +140,6 @@ fn store_directly<O: Float>(
     output: usize,
     #[comptime] plan: Hopper,
 ) {
-    let (is_odd, own_vector) = (UNIT_POS % 2 == 1, (UNIT_POS % 2 * 2 + UNIT_POS / 2 % 2) as usize);
     #[unroll]
     for row in 0..2usize {
         let own = plane_shuffle(token, UNIT_POS % 32 / 4 + row as u32 * 8) as usize;
@@ -139,16 +149,9 @@ fn store_directly<O: Float>(
             let is_whole = comptime![(run + 1) * 16 <= plan.stored()];
             let first = comptime![run * 8 + row * 2];
             let second = comptime![if is_whole { first + 4 } else { first }];
-            let mut totals = Float4::empty();
-            #[unroll]
-            for index in 0..2usize {
-                let (left, right) = (results[first + index], results[second + index]);
-                let exchanged = plane_shuffle_xor(select(is_odd, left, right), 1u32);
-                totals.insert(index, select(is_odd, exchanged, left));
-                totals.insert(index + 2, select(is_odd, right, exchanged));
-            }
-            if is_whole.runtime() || !is_odd {
-                epilogue.store(own, output + (run * 4 + own_vector) * VECTOR_SIZE, totals);
+            let totals = wgmma::adjacent(results, first, second);
+            if is_whole.runtime() || UNIT_POS.is_multiple_of(2) {
+                epilogue.store(own, output + (run * 4 + wgmma::own_quad()) * VECTOR_SIZE, totals);
             }
         }
     }

@@ -11,7 +11,7 @@ mod values;
 
 use super::{VALUE_SIZE, open_task};
 use crate::{
-    attention::{merge::Partials, paging::Paging, rows::CHUNK, score::Scoring, split::Splitting},
+    attention::{merge::Partials, paging::Paging, rows::{CHUNK, QUAD}, score::Scoring, split::Splitting},
     common::{
         Half, Hardware,
         dependent_launch::await_earlier_kernels,
@@ -29,8 +29,6 @@ use stages::Stages;
 /// Of a cube.
 pub const HEADS: usize = GROUP_ROWS;
 pub const UNITS: usize = 4 * GROUP_UNITS;
-/// The adjacent columns that a lane sums.
-pub const PAIR: usize = 2;
 const HEAD_SIZE: usize = VALUE_SIZE + 64;
 /// In a block. With fewer, scoring would be bound by reading the queries from shared memory.
 const KEYS: usize = 64;
@@ -47,9 +45,9 @@ pub fn fits(hardware: &Hardware, sizes: [usize; 2]) -> bool {
 #[allow(clippy::too_many_arguments, reason = "buffers are bound by position")]
 pub fn attend_latent_hopper<F: Float, N: Size, W: Size>(
     queries: &Strided<F, N>,
-    output: &mut Strided<F, Const<PAIR>>,
+    output: &mut Strided<F, Const<QUAD>>,
     store: &StoreView<F, N, W>,
-    partials: &mut Partials<Const<PAIR>>,
+    partials: &mut Partials<Const<QUAD>>,
     paging: &Paging,
     scoring: &Scoring,
     splitting: &Splitting,
@@ -58,9 +56,10 @@ pub fn attend_latent_hopper<F: Float, N: Size, W: Size>(
 ) {
     // The broadcast tells the assembler that this is uniform over a plane.
     let (group, stages) = (plane_broadcast(UNIT_POS / GROUP_UNITS as u32, 0u32), Stages::open());
+    paging.prefetch();
     await_earlier_kernels();
     let (task, kv_range) =
-        open_task::<Const<PAIR>>(partials, paging, splitting, HEADS, HEAD_SIZE / CHUNK, 32u32);
+        open_task::<Const<QUAD>>(partials, paging, splitting, HEADS, HEAD_SIZE / CHUNK, 32u32);
     let keys = kv_range.end - min(kv_range.start, kv_range.end);
     let (blocks, heads) = (keys.div_ceil(KEYS), partials.heads() - task.first.head);
     if group == 0 {

@@ -4,8 +4,7 @@ use super::{HEADS, KEYS, stages::*};
 use crate::{
     attention::{indexing::Task, kv_range::KvRange, paging::Paging},
     common::{
-        assembly::{eviction_policy, global_address, store_shared},
-        dependent_launch::prefetch,
+        assembly::{global_address, store_shared},
         hopper::{barrier, copy, pipeline::Cursor},
         view::Strided,
     },
@@ -42,11 +41,6 @@ pub fn produce<F: Float, N: Size, W: Size>(
         page = kv_range.page(paging, first + KEYS + own);
         let (present, full) =
             (plane_ballot(token.exists).extract(0usize), stages.keys.full_barrier(&cursor));
-        // There are too few stages to hide the memory's latency, so a block waits for its own in the L2 cache.
-        if first >= kv_range.start + KEY_STAGES * KEYS && lane < PLANE_KEYS && token.exists {
-            let source = store.address() + token.start as u64 * CHUNK_BYTES as u64;
-            prefetch(source, (PANELS * ROW_BYTES) as u32, eviction_policy(false));
-        }
         stages.keys.wait_empty(&cursor);
         #[unroll]
         for step in 0..PLANE_KEYS / STEP_ROWS {

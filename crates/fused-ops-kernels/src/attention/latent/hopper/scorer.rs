@@ -1,11 +1,12 @@
 //! The scorer, which runs each head's online softmax.
 
-use super::{HEAD_SIZE, HEADS, KEYS, PAIR, own_head, stages::*};
+use super::{HEAD_SIZE, HEADS, KEYS, own_head, stages::*};
 use crate::{
     attention::{
         indexing::Task,
         merge::Partials,
         row_softmax::RowSoftmax,
+        rows::QUAD,
         score::{INITIAL_MAX, Scoring},
     },
     common::{
@@ -24,7 +25,7 @@ use cubecl::prelude::*;
 /// After the last block it sends one more stage, with the factors that finish the sums.
 #[cube]
 pub fn score<F: Float>(
-    partials: &mut Partials<Const<PAIR>>,
+    partials: &mut Partials<Const<QUAD>>,
     stages: &Stages,
     scoring: &Scoring,
     task: &Task,

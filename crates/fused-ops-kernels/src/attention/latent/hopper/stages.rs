@@ -26,7 +26,7 @@ pub const PLANES: usize = GROUP_UNITS / 32;
 /// Of a block, for each of the producer's planes.
 pub const PLANE_KEYS: usize = KEYS / PLANES;
 
-pub const KEY_STAGES: usize = 2;
+const KEY_STAGES: usize = 2;
 const KEY_BYTES: usize = PANELS * KEYS * ROW_BYTES;
 const WEIGHT_STAGES: usize = 1;
 /// Each unit's fragments, and then each head's factor.

@@ -1,8 +1,8 @@
 //! A warpgroup that adds up half the columns of the weighted values.
 
-use super::{KEYS, PAIR, VALUE_SIZE, own_head, stages::*};
+use super::{KEYS, VALUE_SIZE, own_head, stages::*};
 use crate::{
-    attention::{indexing::Task, merge::Partials, rows::Chunk},
+    attention::{indexing::Task, merge::Partials, rows::{Chunk, QUAD}},
     common::{
         Half,
         assembly::{load_shared, load_shared_words},
@@ -20,16 +20,16 @@ use cubecl::prelude::*;
 const COLUMNS: usize = 128;
 /// The instructions that cover the warpgroup's half.
 const PARTS: usize = VALUE_SIZE / 2 / COLUMNS;
-/// A lane has a pair in each eight columns of an instruction.
-const RUNS: usize = COLUMNS / 8;
+/// Of 16 columns, in an instruction.
+const RUNS: usize = COLUMNS / 16;
 const PANEL_BYTES: usize = KEYS * ROW_BYTES;
 
 /// `side` is which half.
 #[cube]
 #[allow(clippy::too_many_arguments, reason = "the kernel's own")]
 pub fn sum<F: Float>(
-    output: &mut Strided<F, Const<PAIR>>,
-    partials: &mut Partials<Const<PAIR>>,
+    output: &mut Strided<F, Const<QUAD>>,
+    partials: &mut Partials<Const<QUAD>>,
     stages: &Stages,
     task: &Task,
     blocks: usize,
@@ -62,20 +62,18 @@ pub fn sum<F: Float>(
 
     stages.weights.wait_full(&cursor);
     scale(&mut sums, &read_factors(stages, &cursor));
-    let first = side as usize * (VALUE_SIZE / 2 / PAIR) + UNIT_POS as usize % 4;
+    let first = side as usize * (VALUE_SIZE / 2 / QUAD) + wgmma::own_quad();
     #[unroll]
     for row in 0..2usize {
-        let (head, mut pairs) = (own_head() + row * 8, Array::new(PARTS * RUNS));
+        let (head, mut quads) = (own_head() + row * 8, Array::new(PARTS * RUNS));
         #[unroll]
         for run in 0..PARTS * RUNS {
-            let (part, index) = (sums.index(comptime![run / RUNS]), run % RUNS * 4 + row * 2);
-            let mut pair = Vector::<f32, Const<PAIR>>::new(part.values[index]);
-            pair.insert(1usize, part.values[index + 1]);
-            pairs[run] = pair;
+            let (part, index) = (sums.index(comptime![run / RUNS]), comptime![run % RUNS * 8 + row * 2]);
+            quads[run] = wgmma::adjacent(&part.values, index, comptime![index + 4]);
         }
         if head < heads {
-            let shape = comptime![[PARTS * RUNS, 4, VALUE_SIZE / PAIR]];
-            partials.store::<F>(output, task, head, first, &pairs, shape);
+            let shape = comptime![[PARTS * RUNS, 4, VALUE_SIZE / QUAD]];
+            partials.store::<F>(output, task, head, first, &quads, shape);
         }
     }
 }

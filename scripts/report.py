@@ -57,6 +57,14 @@ def field(name: str) -> Column:
     return lambda case: micros(OURS.get(case, {}).get(name))
 
 
+def cost_of(title: str, name: str) -> dict[str, Column]:
+    """A case's time under another setting, and how much longer that is."""
+    return {
+        title: field(name),
+        "Cost": lambda case: f"{OURS[case][name] / OURS[case]['ours'] - 1:+.1%}",
+    }
+
+
 def llvm_cost(case: str) -> float:
     return float(OURS[case]["ours"] / NVRTC[case]["ours"])
 
@@ -188,6 +196,14 @@ def tables() -> dict[str, list[str]]:
         "linear": (cases("linear .*"), compared | {"TFLOP/s": teraflops}),
         "attention": (cases("attention .*"), compared | shared),
         "prefill": (cases("prefill .*"), compared),
+        "mla": (cases("mla .*"), compared | shared),
+        "moe": (cases("moe .*"), compared | shared),
+        "verify": (cases("verify .*"), compared),
+        "speculative": (steps, {"Plain": ours} | cost_of("With 4 drafts", "speculative")),
+        "invariant": (
+            steps + cases("prompt .* 4096"),
+            {"Usual": ours} | cost_of("Batch-invariant", "invariant"),
+        ),
         "prompt": (cases("prompt .*"), compared | {"Scratch": scratch}),
         "live": (cases("decode .* live .*"), {"Step": ours, "One-row decoder": one_row}),
         "train": (cases("train .*"), {"Ours": ours, "Stock Burn": burn}),

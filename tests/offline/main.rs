@@ -102,6 +102,10 @@ fn every_kernel(dtype: DType, device: &Device) -> Result<()> {
             .narrow(0, 0, 1)
             .try_into_vec_as::<f32>()?;
     }
+    let mut cache = KvCache::new(layer.cache(1, dtype), device)?;
+    let pages = Pages::new(Tensor::empty([1, 256], (device, DType::I32)), upload(&[0], device));
+    let qkv = Tensor::<2>::empty([1, layer.projections()[0][0]], (device, dtype));
+    cache.attend_packed_fp8(qkv, &pages, Default::default()).to_codes()?;
     let grammar = Tensor::empty([1, VOCAB / 32], (device, DType::I32));
     let batch = Batch::from(logits).with_slots(upload(&[0], device)).with_grammar(grammar);
     let mut sampler = Sampler::new(busy.with_logprobs(LogprobSource::Final), device)?;

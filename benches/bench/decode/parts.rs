@@ -42,7 +42,6 @@ pub fn times(
     }
 
     let norms = if model.is_fp8() {
-        times.push(("quantize", count * graph_time(device, layers, |_| quantize_fp8(hidden.clone()))?));
         graph_time(device, layers, |layer| {
             layer.mlp_norm.forward_add_fp8(hidden.clone(), hidden.clone())
         })?
@@ -70,7 +69,12 @@ pub fn times(
     };
     times.push(("rope", count * graph_time(device, calls, rope)?));
     let attend = |&call: &usize| {
-        caches[call].attend_packed(qkv.clone(), &pages, AttentionOptions::default())
+        let (cache, options) = (&mut caches[call], AttentionOptions::default());
+        if model.is_fp8() {
+            (None, Some(cache.attend_packed_fp8(qkv.clone(), &pages, options)))
+        } else {
+            (Some(cache.attend_packed(qkv.clone(), &pages, options)), None)
+        }
     };
     times.push(("attention", count * graph_time(device, calls, attend)?));
 

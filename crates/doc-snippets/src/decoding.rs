@@ -45,7 +45,7 @@ struct Layer<Projection> {
     down: Projection,
 }
 
-impl Layer<Linear> {
+impl Layer<nn::Linear> {
     fn mlp(&self, update: Tensor<2>, residual: Tensor<2>) {
         decoding_2!()
     }

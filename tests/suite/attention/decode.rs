@@ -4,13 +4,14 @@ use crate::{
     support::*,
 };
 use burn::tensor::{DType, Device, Int, Tensor};
-use burn_fused_ops::{AttentionOptions, Pages, Plan};
+use burn_fused_ops::{AttentionOptions, Pages, Plan, quantize_fp8};
 
 pub fn register(suite: &mut Suite) {
     suite.for_each_dtype(
         "attention::decode::ragged_batches_match_the_reference",
         ragged_batches_match_the_reference,
     );
+    suite.for_each_dtype("attention::decode::quantised_results_are_those_of_two_ops", quantised_results_are_those_of_two_ops);
     tests!(suite, Needs::Nothing;
         every_plan_matches_the_reference,
         every_group_size_matches_the_reference,
@@ -221,6 +222,29 @@ fn views_and_projections_give_the_same(device: &Device) {
         case.cache.attend(Tensor::<3>::empty([0, 2, 24], device), &none, options).dims(),
         [0, 2, 24]
     );
+}
+
+/// Split and whole sequences side by side, with rows that end inside a block, and with a NaN.
+fn quantised_results_are_those_of_two_ops(device: &Device, dtype: DType) {
+    let cases: [(_, _, &[i32]); 4] = [
+        ([2, 128], 4, &[1100]),
+        ([2, 64], 3, &[300, 0, 5, 130]),
+        ([1, 22], 7, &[600, 1]),
+        ([1, 64], 2, &[9]),
+    ];
+    for (heads @ [kv_heads, head_size], group, lengths) in cases {
+        let decoding = || Case::new(config(16, heads, dtype), group, lengths, device);
+        let ragged = (lengths == [9]).then(|| decoding().with_queries(&[3]));
+        for mut case in [decoding()].into_iter().chain(ragged) {
+            let (pages, options, rows) = (case.pages(), usual().0, case.queries.dims()[0]);
+            let queries = case.queries.clone().slice_fill([0..1, 1..2], NAN).flatten::<2>(1, 2);
+            let qkv = Tensor::cat(vec![queries, noise([rows, 2 * kv_heads * head_size], dtype, 4, device)], 1);
+            let want = quantize_fp8(case.cache.attend_packed(qkv.clone(), &pages, options));
+            let got = case.cache.attend_packed_fp8(qkv, &pages, options);
+            assert_eq!((got.dims(), got.dtype()), (want.dims(), dtype));
+            assert_eq!(got.to_codes().unwrap(), want.to_codes().unwrap(), "{heads:?} {lengths:?}");
+        }
+    }
 }
 
 fn seventy_thousand_sequences_work(device: &Device) {

@@ -32,7 +32,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `attend` takes the packed projection to attention's output.
+    /// `attend` takes the packed projection through attention and [`output`](Self::output).
     pub(super) fn forward(
         &self,
         stream: Stream,
@@ -44,7 +44,7 @@ impl Block {
             None => Stream { residual, update: Some(update) },
         };
         let (qkv, residual) = stream.projected(&self.attention_norm, &self.qkv);
-        let stream = joining(residual, self.output.forward(attend(qkv)), 0);
+        let stream = joining(residual, attend(qkv), 0);
         let (update, residual) = self.mlp.forward(stream, &self.mlp_norm, config.activation);
         joining(residual, update, 1)
     }

@@ -24,17 +24,18 @@ impl Model {
         let unit = Temperature::new(&[1.0], &device).expect("a valid temperature");
 
         let stream = self.run(tokens.reshape([batch * len]), self.blocks.len(), |layer, qkv| {
-            if let Some(latent) = &self.blocks[layer].latent {
+            let block = &self.blocks[layer];
+            if let Some(latent) = &block.latent {
                 let starts =
                     Tensor::arange(0..batch as i64 + 1, (&device, DType::I32)) * len as i32;
-                return latent.forward(qkv, &self.rope, [positions.clone(), starts]);
+                return block.output.forward(latent.forward(qkv, &self.rope, [positions.clone(), starts]));
             }
-            let heads = self.blocks[layer].heads(&self.config);
+            let heads = block.heads(&self.config);
             let qkv = self.rope_of(layer).forward_packed(qkv, &heads, positions.clone());
             let window = self.config.layers[layer].window().unwrap_or(len).min(len) as i32;
             let unseen =
                 ages.clone().lower_elem(0).bool_or(ages.clone().greater_equal_elem(window));
-            attend(qkv, batch, unseen, &unit, &self.config)
+            block.output.forward(attend(qkv, batch, unseen, &unit, &self.config))
         });
         self.logits(stream).reshape([batch, len, self.config.vocab])
     }

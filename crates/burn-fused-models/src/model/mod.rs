@@ -67,7 +67,8 @@ impl Model {
         self.blocks.iter().any(|block| block.mlp.is_fp8())
     }
 
-    /// Runs the first `layers` blocks. `attend` takes a layer's number and its packed projection.
+    /// Runs the first `layers` blocks. `attend` takes a layer's number and its packed projection, and
+    /// returns its output projection.
     fn run(
         &self,
         tokens: Tensor<1, Int>,

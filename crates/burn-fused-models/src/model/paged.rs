@@ -3,7 +3,7 @@
 use super::Model;
 use crate::error::{Error, ensure};
 use burn::tensor::{DType, Int, Tensor, activation::log_softmax};
-use burn_fused_ops::{AttentionOptions, DecodeModel, DecodeStep, KvCache, KvCacheConfig, Pages};
+use burn_fused_ops::{AttentionOptions, DecodeModel, DecodeStep, KvCache, KvCacheConfig, Pages, nn::Projection};
 
 /// The slots in a page of a model's caches.
 pub const PAGE_SIZE: usize = 16;
@@ -137,6 +137,7 @@ impl Model {
         )
     }
 
+    /// With the output projection.
     fn attend(
         &self,
         layer: usize,
@@ -144,14 +145,18 @@ impl Model {
         Places { positions, slots, pages, batch_invariant }: Places<'_>,
         cache: &mut KvCache,
     ) -> Tensor<2> {
-        if let Some(latent) = &self.blocks[layer].latent {
+        let block = &self.blocks[layer];
+        if let Some(latent) = &block.latent {
             let parts = latent.write(qkv, &self.rope, [positions, slots], cache);
-            return latent.attend(parts, pages, batch_invariant, cache);
+            return block.output.forward(latent.attend(parts, pages, batch_invariant, cache));
         }
         let mut options = AttentionOptions::default().with_scale(self.config.scale);
         options.window = self.sliding_window(layer);
         let qkv = self.write(layer, qkv, [positions, slots], cache);
-        cache.attend_packed(qkv, pages, options)
+        match &block.output {
+            Projection::Fp8(output) => output.forward(cache.attend_packed_fp8(qkv, pages, options)),
+            output => output.forward(cache.attend_packed(qkv, pages, options)),
+        }
     }
 }
 

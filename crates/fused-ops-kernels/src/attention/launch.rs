@@ -16,6 +16,7 @@ use super::{
 use crate::{
     common::{
         Half, Hardware, PerRow, Refusal, TensorView,
+        blocks::{Blocks, Layout},
         dry_run::launch_or_collect,
         fp8::WORD,
         grid::row_grid,
@@ -66,6 +67,29 @@ impl Attention<'_> {
     /// # Panics
     /// If the buffers do not agree. Unchecked launches rely on this.
     pub fn launch(&self, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
+        let (ranges, binder) = self.launch_ranges(client, plan)?;
+        ranges.merge(client, binder);
+        Ok(())
+    }
+
+    /// As [`launch`](Self::launch), for a result that is to be quantised into `blocks`, with a token's heads as
+    /// one row. It returns whether its second launch did that, and left `output` incomplete.
+    ///
+    /// # Panics
+    /// As that does.
+    pub fn launch_into(&self, client: &Client, plan: AttentionPlan, blocks: &Blocks) -> Result<bool, Refusal> {
+        let [tokens, heads, width] = self.output.shape;
+        assert_eq!(blocks.layout, Layout::activations([tokens, heads * width]));
+        let (ranges, binder) = self.launch_ranges(client, plan)?;
+        let is_quantized = ranges.merge_into(client, binder.again(), blocks);
+        if !is_quantized {
+            ranges.merge(client, binder);
+        }
+        Ok(is_quantized)
+    }
+
+    /// The first launch. It also returns a binder for the second.
+    fn launch_ranges(&self, client: &Client, plan: AttentionPlan) -> Result<(Ranges<'_>, Binder), Refusal> {
         let hardware = Hardware::of(client);
         let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);
@@ -74,12 +98,10 @@ impl Attention<'_> {
         if let Some(half) = Half::of(dtype).filter(|_| is_latent) {
             let sizes = [head_size, self.output.width()];
             if !is_fp8 && hopper::fits(&hardware, sizes) {
-                self.launch_latent_on_hopper(client, plan, half, binder);
-                return Ok(());
+                return Ok(self.launch_latent_on_hopper(client, plan, half, binder));
             }
             if let Some(latent) = Latent::new(&hardware, half, sizes) {
-                self.launch_latent(client, plan, latent, binder);
-                return Ok(());
+                return Ok(self.launch_latent(client, plan, latent, binder));
             }
         }
 
@@ -120,8 +142,7 @@ impl Attention<'_> {
                 dtype,
             ), overlaps: overlaps);
         }
-        ranges.merge(client, binder.again());
-        Ok(())
+        Ok((ranges, binder.again()))
     }
 
     fn launch_latent(
@@ -130,7 +151,7 @@ impl Attention<'_> {
         plan: AttentionPlan,
         latent: Latent,
         mut binder: Binder,
-    ) {
+    ) -> (Ranges<'_>, Binder) {
         let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let head_blocks = heads.div_ceil(ROWS);
         let ranges = Ranges::new(self, client, plan, [head_blocks, RANGE_KEYS]);
@@ -154,7 +175,7 @@ impl Attention<'_> {
                 dtype,
             ));
         }
-        ranges.merge(client, binder.again());
+        (ranges, binder.again())
     }
 
     fn launch_latent_on_hopper(
@@ -163,7 +184,7 @@ impl Attention<'_> {
         plan: AttentionPlan,
         half: Half,
         mut binder: Binder,
-    ) {
+    ) -> (Ranges<'_>, Binder) {
         let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let head_blocks = heads.div_ceil(hopper::HEADS);
         // A cube has a processor to itself, so it counts as all that usually share one.
@@ -188,7 +209,7 @@ impl Attention<'_> {
                 dtype,
             ));
         }
-        ranges.merge(client, binder.again());
+        (ranges, binder.again())
     }
 
     /// The scale of a product with a key's codes.

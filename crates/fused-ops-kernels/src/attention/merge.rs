@@ -1,5 +1,4 @@
-//! Merges partial online softmaxes: those of a cube's lane groups, and the split-K partials of a
-//! sequence.
+//! Partial online softmaxes: those of a cube's lane groups, and the split-K partials of a sequence.
 
 use super::{
     finish::Finish,
@@ -7,12 +6,13 @@ use super::{
     indexing::{Task, lane_group},
     score::INITIAL_MAX,
 };
-use crate::common::{
-    dependent_launch::await_earlier_kernels, grid::row_unit, math::exp, reduce::*, view::*,
-};
+use crate::common::{math::exp, reduce::*, view::*};
 use cubecl::prelude::*;
 
-/// The split-K partial results of each head, for [`merge_splits`]. Those of a query with one range are
+/// The ranges that a lane loads at once.
+const BATCH: usize = 4;
+
+/// The split-K partial results of each head, for a second launch to merge. Those of a query with one range are
 /// not touched.
 #[derive(CubeLaunch, CubeType)]
 pub struct Partials<N: Size> {
@@ -21,7 +21,7 @@ pub struct Partials<N: Size> {
     /// Pairs: each token's first range and how many it has, and then the max and the softmax's
     /// denominator of each `[range, head]`.
     stats: Box<[f32]>,
-    tokens: usize,
+    pub tokens: usize,
     finish: Finish,
 }
 
@@ -34,6 +34,17 @@ pub struct HeadSums<N: Size> {
     /// The score that the weights are relative to, and their sum.
     pub maximum: f32,
     pub total: f32,
+}
+
+/// A unit's share of a token's merge.
+#[derive(CubeType)]
+pub struct Place {
+    pub coord: RowCoord,
+    pub vector: usize,
+    /// Among those that share the vector.
+    pub lane: usize,
+    /// Whether it is the first of those, and the vector exists.
+    pub stores: bool,
 }
 
 #[cube]
@@ -107,6 +118,58 @@ impl<N: Size> Partials<N> {
     pub fn set_ranges(&mut self, token: usize, first: usize, count: usize) {
         self.stats[2 * token] = first as f32;
         self.stats[2 * token + 1] = count as f32;
+    }
+
+    /// A token's first range, and the end of its last.
+    pub fn ranges(&self, token: usize, most: usize) -> (usize, usize) {
+        let first = self.stats[2 * token] as usize;
+        (first, min(first + self.stats[2 * token + 1] as usize, most))
+    }
+
+    /// The result for a vector of a head, which has `vectors`. Each of `lanes` takes interleaved ranges from
+    /// `first` to `end`. The whole cube must call.
+    pub fn merged(
+        &mut self,
+        place: &Place,
+        first: usize,
+        end: usize,
+        #[comptime] vectors: usize,
+        #[comptime] lanes: LaneSet,
+    ) -> Vector<f32, N> {
+        let (coord, vector, step) = (place.coord, place.vector, comptime![lanes.count as usize]);
+        let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
+        let mut maximum = INITIAL_MAX.runtime();
+        for start in range_stepped(first + place.lane, end, comptime![BATCH * step].runtime()) {
+            let mut sums = Array::<Vector<f32, N>>::new(BATCH);
+            let mut stats = Array::<f32>::new(2 * BATCH);
+            #[unroll]
+            for own in 0..BATCH {
+                let index = self.entry(min(start + own * step, end - 1), coord.head);
+                sums[own] = self.sums[index * vectors + vector];
+                stats[2 * own] = self.stats[self.stats_at(index)];
+                stats[2 * own + 1] = self.stats[self.stats_at(index) + 1];
+            }
+            #[unroll]
+            for own in 0..BATCH {
+                let exists = start + own * step < end;
+                let new_max = select(exists, max(maximum, stats[2 * own]), maximum);
+                let (correction, weight) = (exp(maximum - new_max), exp(stats[2 * own] - new_max));
+                let added = sum * Vector::new(correction) + sums[own] * Vector::new(weight);
+                sum = select(exists, added, sum);
+                total = select(exists, total * correction + stats[2 * own + 1] * weight, total);
+                maximum = new_max;
+            }
+        }
+
+        let top = max_over::<f32>(maximum, lanes);
+        let correction = exp(maximum - top);
+        total = sum_over(total * correction, lanes);
+        #[unroll]
+        for column in 0..N::value() {
+            let joined = sum_over(sum.extract(column) * correction, lanes);
+            sum.insert(column, joined);
+        }
+        sum * Vector::new(self.finish.factor(coord, top, total, place.stores && vector == 0))
     }
 
     fn entry(&self, range: usize, head: usize) -> usize {
@@ -198,82 +261,5 @@ impl<N: Size> SharedPartials<N> {
 
     fn own_entry(&self, head: usize) -> usize {
         head * comptime![self.geometry.lane_groups()] + lane_group(comptime![self.geometry])
-    }
-}
-
-/// The ranges that a lane loads at once.
-const BATCH: usize = 4;
-
-/// The split-K reduction. A row of the grid takes every few tokens, and passes over those with one range.
-#[cube(launch_unchecked, create_dummy_kernel, address_type = "dynamic")]
-pub fn merge_splits<F: Float, N: Size>(
-    output: &mut Strided<F, N>,
-    partials: &mut Partials<N>,
-    most_ranges: usize,
-    #[comptime] vectors: usize,
-    #[comptime] lanes: LaneSet,
-    #[define(F)] _dtype: ElemType,
-) {
-    await_earlier_kernels();
-    for token in range_stepped(CUBE_POS_Y as usize, partials.tokens, CUBE_COUNT_Y as usize) {
-        let (first, count) =
-            (partials.stats[2 * token] as usize, partials.stats[2 * token + 1] as usize);
-        if count > 1 {
-            let end = min(first + count, most_ranges);
-            merge_token::<F, N>(output, partials, token, first, end, vectors, lanes);
-        }
-    }
-}
-
-/// Adjacent lanes take adjacent vectors, and each of `lanes` takes interleaved ranges of one. The whole cube must
-/// call.
-#[cube]
-fn merge_token<F: Float, N: Size>(
-    output: &mut Strided<F, N>,
-    partials: &mut Partials<N>,
-    token: usize,
-    first: usize,
-    end: usize,
-    #[comptime] vectors: usize,
-    #[comptime] lanes: LaneSet,
-) {
-    let (spacing, step) = (comptime![lanes.spacing as usize], comptime![lanes.count as usize]);
-    let (unit, items) = (row_unit() as usize, partials.finish.heads * vectors);
-    let wanted = unit / comptime![spacing * step] * spacing + unit % spacing;
-    let (item, lane) = (min(wanted, items - 1), unit / spacing % step);
-    let (coord, vector) = (RowCoord { token, head: item / vectors }, item % vectors);
-    let (mut sum, mut total) = (Vector::<f32, N>::new(0.0f32), 0.0f32);
-    let mut maximum = INITIAL_MAX.runtime();
-    for start in range_stepped(first + lane, end, comptime![BATCH * step].runtime()) {
-        let (mut sums, mut stats) = (Array::<Vector<f32, N>>::new(BATCH), Array::<f32>::new(2 * BATCH));
-        #[unroll]
-        for own in 0..BATCH {
-            let index = partials.entry(min(start + own * step, end - 1), coord.head);
-            sums[own] = partials.sums[index * vectors + vector];
-            stats[2 * own] = partials.stats[partials.stats_at(index)];
-            stats[2 * own + 1] = partials.stats[partials.stats_at(index) + 1];
-        }
-        #[unroll]
-        for own in 0..BATCH {
-            let exists = start + own * step < end;
-            let new_max = select(exists, max(maximum, stats[2 * own]), maximum);
-            let (correction, weight) = (exp(maximum - new_max), exp(stats[2 * own] - new_max));
-            sum = select(exists, sum * Vector::new(correction) + sums[own] * Vector::new(weight), sum);
-            total = select(exists, total * correction + stats[2 * own + 1] * weight, total);
-            maximum = new_max;
-        }
-    }
-
-    let top = max_over::<f32>(maximum, lanes);
-    let correction = exp(maximum - top);
-    total = sum_over(total * correction, lanes);
-    #[unroll]
-    for column in 0..N::value() {
-        let joined = sum_over(sum.extract(column) * correction, lanes);
-        sum.insert(column, joined);
-    }
-    if lane == 0 && wanted < items {
-        let factor = partials.finish.factor(coord, top, total, vector == 0);
-        output.store(coord, vector, sum * Vector::new(factor));
     }
 }

@@ -16,6 +16,7 @@ mod kv_range;
 mod latent;
 mod launch;
 mod merge;
+mod merge_splits;
 mod paging;
 mod plan;
 mod prefill;

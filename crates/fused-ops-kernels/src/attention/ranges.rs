@@ -2,12 +2,15 @@
 
 use super::{
     Attention, AttentionPlan,
-    merge::{PartialsLaunch, merge_splits},
+    merge::PartialsLaunch,
+    merge_splits::{merge_and_quantize, merge_splits},
     plan::Splits,
     split::SplittingLaunch,
 };
+use crate::quantize::target::Target;
 use crate::common::{
-    Hardware,
+    CubeShape, Hardware,
+    blocks::{BLOCK, Blocks},
     dry_run::launch_or_collect,
     grid::row_grid,
     reduce::LaneSet,
@@ -65,9 +68,8 @@ impl<'a> Ranges<'a> {
         let (output, hardware) = (self.attention.output, Hardware::of(client));
         let cube = hardware.cube_shape_near(128);
         let vectors = output.width() / binder.vector;
-        let ([tokens, heads, _], count) = (output.shape, self.splits.merge_lanes.min(cube.lanes));
-        let lanes = LaneSet { spacing: cube.lanes / count, count };
-        let cubes = (heads * vectors).div_ceil((cube.units / count) as usize);
+        let ([tokens, heads, _], lanes) = (output.shape, self.merge_lanes(cube));
+        let cubes = (heads * vectors).div_ceil((cube.units / lanes.count) as usize);
         let rows = (RESIDENT_CUBES * hardware.processors as usize / cubes).clamp(1, tokens);
         // SAFETY: the first launch has named each token's ranges, and the kernel clamps its item.
         unsafe {
@@ -85,5 +87,44 @@ impl<'a> Ranges<'a> {
                 output.dtype,
             ));
         }
+    }
+
+    /// In place of [`merge`](Self::merge) and a quantiser. It does nothing, and returns false, if there is no
+    /// merge, or if it would take too many cubes or too large a one.
+    pub fn merge_into(&self, client: &Client, mut binder: Binder, blocks: &Blocks) -> bool {
+        let (output, hardware) = (self.attention.output, Hardware::of(client));
+        let lanes = self.merge_lanes(hardware.cube_shape_near(128));
+        let cube = hardware.cube_shape_near((BLOCK / binder.vector * lanes.count as usize).max(128));
+        let ([tokens, heads, width], items) = (output.shape, (cube.units / lanes.count) as usize);
+        let cubes = (heads * width).div_ceil(items * binder.vector);
+        let fits = (items * binder.vector).is_multiple_of(BLOCK)
+            && tokens * cubes <= RESIDENT_CUBES * hardware.processors as usize;
+        if self.splits.ranges == 0 || !fits {
+            return false;
+        }
+        // SAFETY: as in `merge`. The caller has checked the shape of `blocks`, and the kernel tests each run.
+        unsafe {
+            launch_or_collect!(merge_and_quantize(
+                client,
+                row_grid(tokens, cubes),
+                cube.dim(),
+                binder.addresses,
+                binder.vector,
+                binder.bind(output),
+                self.partials(),
+                Target::arg(blocks, heads * width, cube.lanes).0,
+                self.most,
+                width / binder.vector,
+                items,
+                lanes,
+                output.dtype,
+            ));
+        }
+        true
+    }
+
+    fn merge_lanes(&self, cube: CubeShape) -> LaneSet {
+        let count = self.splits.merge_lanes.min(cube.lanes);
+        LaneSet { spacing: cube.lanes / count, count }
     }
 }

@@ -2,7 +2,7 @@ use super::{
     ATTEND, AttentionInputs, AttentionOps, AttentionPart, RaggedInputs, composed, ragged::RAGGED,
 };
 use crate::{
-    ops::kv_cache::KvStores,
+    ops::{kv_cache::KvStores, quantize::Fp8Rows},
     support::{
         arguments::{MaybeFloat, MaybeInt},
         autodiff::{inner_maybe, untracked},
@@ -20,6 +20,14 @@ impl<B: AttentionOps, C: CheckpointStrategy> AttentionOps for Autodiff<B, C> {
     ) -> (KvStores<Self>, FloatTensor<Self>) {
         let (stores, output) = B::attend(stores.rebound(), inputs.inner());
         (stores.rebound(), Self::from_inner(output))
+    }
+
+    fn attend_fp8(
+        stores: KvStores<Self>,
+        inputs: AttentionInputs<Self>,
+    ) -> (KvStores<Self>, Fp8Rows<Self>) {
+        let (stores, output) = B::attend_fp8(stores.rebound(), inputs.inner());
+        (stores.rebound(), Fp8Rows::outer(output))
     }
 
     fn attend_with(

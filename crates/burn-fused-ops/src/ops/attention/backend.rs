@@ -1,11 +1,11 @@
 #![allow(missing_docs, reason = "the types that `ExtensionType` derives have none")]
 
 #[cfg(feature = "fusion")]
-use burn::backend::fusion::custom::TensorSpec;
+use {crate::ops::quantize::rows_metadata, burn::backend::fusion::custom::TensorSpec};
 
 use super::{AttentionOptions, composed};
 use crate::{
-    ops::kv_cache::{KvCacheConfig, KvStores},
+    ops::{kv_cache::{KvCacheConfig, KvStores}, quantize::{Fp8Rows, QuantizeOps}},
     support::arguments::{MaybeFloat, MaybeInt},
 };
 use burn::{
@@ -23,7 +23,7 @@ use burn::{
     Autodiff: cfg(feature = "autodiff"),
     Fusion: cfg(feature = "fusion")
 )]
-pub trait AttentionOps: Backend {
+pub trait AttentionOps: Backend + QuantizeOps {
     /// [`KvCache::attend`](crate::KvCache::attend). It returns the stores and the result.
     #[fusion(meta = |stores, inputs| {
         let shape = output_shape(&inputs.queries.shape, inputs.is_packed, &stores.config);
@@ -33,6 +33,19 @@ pub trait AttentionOps: Backend {
         #[extension_type] stores: KvStores<Self>,
         #[extension_type] inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, FloatTensor<Self>);
+
+    /// [`KvCache::attend_packed_fp8`](crate::KvCache::attend_packed_fp8), whose inputs are packed.
+    #[fusion(meta = |stores, inputs| {
+        let shape = output_shape(&inputs.queries.shape, inputs.is_packed, &stores.config);
+        (stores.clone(), rows_metadata(shape, stores.config.dtype))
+    })]
+    fn attend_fp8(
+        #[extension_type] stores: KvStores<Self>,
+        #[extension_type] inputs: AttentionInputs<Self>,
+    ) -> (KvStores<Self>, Fp8Rows<Self>) {
+        let (stores, output) = Self::attend(stores, inputs);
+        (stores, Self::quantize_rows(output, false))
+    }
 
     /// [`KvCache::attend_with`](crate::KvCache::attend_with), whose sinks are in f32. It also returns the
     /// log-sum-exp.

@@ -6,7 +6,7 @@ use super::{
     tune::{AttentionProblem, PrefillProblem},
 };
 use crate::{
-    ops::kv_cache::{KvStores, kernel_stores},
+    ops::{kv_cache::{KvStores, kernel_stores}, quantize::{Fp8Rows, QuantizeOps}},
     support::{
         arguments::MaybeFloat,
         check::as_matrix,
@@ -18,9 +18,10 @@ use burn::{
     tensor::DType,
 };
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
+use cubecl::client::Client;
 use fused_ops_kernels::{
-    attention::{Attention, Context, Part, merge_parts},
-    common::TensorView,
+    attention::{Attention, AttentionPlan, Context, Part, merge_parts},
+    common::{Refusal, TensorView},
     kv_cache::Store,
 };
 
@@ -29,8 +30,22 @@ impl AttentionOps for CubeBackend {
         stores: KvStores<Self>,
         inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, CubeTensor) {
-        let output = launch(&stores, inputs, None, None);
+        let output = launch(&stores, inputs, None, None, decode);
         (stores, output)
+    }
+
+    fn attend_fp8(
+        stores: KvStores<Self>,
+        inputs: AttentionInputs<Self>,
+    ) -> (KvStores<Self>, Fp8Rows<Self>) {
+        let (dtype, mut quantized) = (stores.config.dtype, None);
+        let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &stores.config);
+        let output = launch(&stores, inputs, None, None, |attention, client, plan| {
+            let rows = Fp8Rows::unwritten(&stores.keys, shape, dtype);
+            quantized = attention.launch_into(client, plan, &rows.blocks())?.then_some(rows);
+            Ok(())
+        });
+        (stores, quantized.unwrap_or_else(|| Self::quantize_rows(output, false)))
     }
 
     fn attend_with(
@@ -41,7 +56,7 @@ impl AttentionOps for CubeBackend {
         let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &stores.config);
         let logs = tokens_and_heads(&shape, inputs.is_packed, &stores.config);
         let logs = packed(&inputs.queries, logs, DType::F32);
-        let output = launch(&stores, inputs, sinks.get(), Some(&logs));
+        let output = launch(&stores, inputs, sinks.get(), Some(&logs), decode);
         (stores, output, logs)
     }
 
@@ -108,11 +123,17 @@ fn by_heads(tensor: CubeTensor, is_packed: bool, heads: usize) -> View {
     if is_packed { View::split(tensor, heads) } else { View::heads(tensor) }
 }
 
+fn decode(attention: &Attention<'_>, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
+    attention.launch(client, plan)
+}
+
+/// `decode` launches a batch that is not ragged.
 fn launch(
     stores: &KvStores<CubeBackend>,
     inputs: AttentionInputs<CubeBackend>,
     sinks: Option<CubeTensor>,
     log_sum_exp: Option<&CubeTensor>,
+    decode: impl FnOnce(&Attention<'_>, &Client, AttentionPlan) -> Result<(), Refusal>,
 ) -> CubeTensor {
     let AttentionInputs { queries, table, lengths, starts, is_packed, options } = inputs;
     let (cache, client) = (stores.config, &stores.keys.client);
@@ -140,7 +161,7 @@ fn launch(
         plan.for_launch(&PrefillProblem(problem), tokens, client)
             .and_then(|plan| attention.launch_ragged(client, plan))
     } else {
-        plan.for_launch(&problem, tokens, client).and_then(|plan| attention.launch(client, plan))
+        plan.for_launch(&problem, tokens, client).and_then(|plan| decode(&attention, client, plan))
     });
     output.tensor
 }

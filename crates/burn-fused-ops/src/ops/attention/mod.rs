@@ -20,7 +20,7 @@ pub use ragged::ragged_attention;
 pub use tune::HeadShape;
 
 use crate::{
-    ops::kv_cache::{KvCache, KvCacheConfig},
+    ops::{kv_cache::{KvCache, KvCacheConfig}, quantize::{Fp8Activations, Pending}},
     support::{
         arguments::{MaybeFloat, MaybeInt, bare, returned, to_i32},
         check::Op,
@@ -139,6 +139,28 @@ impl KvCache {
         options: AttentionOptions,
     ) -> Tensor<D> {
         self.attend_to(qkv, true, pages, options)
+    }
+
+    /// [`quantize_fp8`](crate::quantize_fp8) of [`attend_packed`](Self::attend_packed), bit for bit. Where
+    /// decoding splits its sequences, the launch that merges them also quantises.
+    ///
+    /// # Panics
+    /// As those do.
+    #[track_caller]
+    pub fn attend_packed_fp8<const D: usize>(
+        &mut self,
+        qkv: Tensor<D>,
+        pages: &Pages,
+        options: AttentionOptions,
+    ) -> Fp8Activations<D> {
+        let sizes = self.check_call(&qkv, true, pages, &options);
+        let dims = backend::output_shape(&qkv.shape(), true, &self.config()).dims();
+        Pending::new(ATTEND, &qkv, dims).made_by(|| {
+            let inputs = self.inputs(qkv, sizes, true, pages, options);
+            let (stores, output) = Dispatch::attend_fp8(self.stores.lend(), inputs);
+            self.stores.restore(stores);
+            output
+        })
     }
 
     /// As [`attend`](Self::attend), and also gives the log-sum-exp. `sinks` has a logit for each query

@@ -208,7 +208,7 @@ pub fn add_rms_norm_fp8<const D: usize>(
 }
 
 /// Activations that have been checked, and not yet made.
-struct Pending<const D: usize> {
+pub struct Pending<const D: usize> {
     dims: [usize; D],
     dtype: DType,
     device: Device,
@@ -217,7 +217,7 @@ struct Pending<const D: usize> {
 
 impl<const D: usize> Pending<D> {
     #[track_caller]
-    fn new(op: Op, input: &Tensor<D>, dims: [usize; D]) -> Self {
+    pub fn new(op: Op, input: &Tensor<D>, dims: [usize; D]) -> Self {
         let ([rows, width], device) = (op.rows("an input", input), input.device());
         op.refuse_tracked("input", input);
         op.accept(require_shape(as_matrix(&dims)));
@@ -244,7 +244,7 @@ impl<const D: usize> Pending<D> {
         self.dims.contains(&0)
     }
 
-    fn made_by(self, op: impl FnOnce() -> Fp8Rows<Dispatch>) -> Fp8Activations<D> {
+    pub fn made_by(self, op: impl FnOnce() -> Fp8Rows<Dispatch>) -> Fp8Activations<D> {
         if self.is_empty() {
             return self.empty();
         }

@@ -75,6 +75,7 @@ pub fn wall_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
 }
 
 /// For work that cannot be captured, but is long enough to keep the device busy while the host queues more.
+#[cfg(feature = "autodiff")]
 pub fn queued_time<O>(device: &Device, mut op: impl FnMut() -> O) -> Result<f64> {
     let calls = || (0..FEWEST_CALLS).map(|_| op()).collect::<Vec<O>>();
     Ok(wall_time(device, calls)? / FEWEST_CALLS as f64)

@@ -107,9 +107,12 @@ fn time_cases(
     recorder.record(&Case::new(names[1].clone(), without, bytes))?;
 
     // The best guess of a device without Hopper's instruction, and then of one that cannot convert FP8.
-    let is_portable = |plan: &&Plan| ["decode", "tiles"].iter().any(|name| plan.to_string().starts_with(name));
+    let is_portable =
+        |plan: &&Plan| ["decode", "tiles"].iter().any(|name| plan.to_string().starts_with(name));
     let mut portable = plans.iter().filter(is_portable);
-    if let (Some(&best), true) = (portable.clone().next(), [1, 16, 4096].contains(&tokens) && recorder.wants(&names[2])) {
+    if let (Some(&best), true) =
+        (portable.clone().next(), [1, 16, 4096].contains(&tokens) && recorder.wants(&names[2]))
+    {
         let mut case = Case::new(names[2].clone(), time(best)?, bytes);
         if let Some(&shifts) = portable.find(|plan| plan.to_string().contains("widen=shift")) {
             case.beside("by_shifts", time(shifts)?);

@@ -83,7 +83,8 @@ fn every_plan_gates(device: &Device, dtype: DType) {
 }
 
 fn a_layer_activates_with_or_without_a_bias(device: &Device) {
-    let (input, weight) = (noise([3, 24], DType::F32, 1, device), noise([10, 24], DType::F32, 2, device));
+    let (input, weight) =
+        (noise([3, 24], DType::F32, 1, device), noise([10, 24], DType::F32, 2, device));
     for bias in [None, Some(noise([10], DType::F32, 3, device))] {
         let biases = bias.clone().map(|bias| read(bias).concat());
         let both = want(&read(input.clone()), &read(weight.clone()), biases.as_deref());
@@ -113,7 +114,8 @@ fn empty_sides_work(device: &Device) {
     let zeros = |shape: [usize; 2]| Tensor::<2>::zeros(shape, device);
     assert_eq!(linear(zeros([0, 4]), zeros([3, 4]), None).dims(), [0, 3]);
     assert_eq!(linear(zeros([2, 4]), zeros([0, 4]), None).dims(), [2, 0]);
-    let gated = |input, weight| gated_linear(input, weight, Activation::SiluAndMul, Default::default());
+    let gated =
+        |input, weight| gated_linear(input, weight, Activation::SiluAndMul, Default::default());
     assert_eq!(gated(zeros([0, 4]), zeros([6, 4])).dims(), [0, 3]);
     assert_eq!(read(gated(zeros([1, 0]), zeros([4, 0]))), [[0.0; 2]]);
     let bias = Tensor::from_floats([1.0, 2.0], device);
@@ -129,7 +131,9 @@ fn wrong_calls_are_named(device: &Device) {
     assert_panics("a bias of 3", || {
         linear(zeros([1, 4]), zeros([3, 4]), Some(Tensor::zeros([4], device)))
     });
-    let gated = |rows, activation| gated_linear(zeros([1, 4]), zeros([rows, 4]), activation, Default::default());
+    let gated = |rows, activation| {
+        gated_linear(zeros([1, 4]), zeros([rows, 4]), activation, Default::default())
+    };
     assert_panics("an even number of rows", || gated(3, Activation::SiluAndMul));
     assert_panics("a gated activation", || gated(4, Activation::GeluQuick));
     assert_panics("at most 1048576 inputs", || {

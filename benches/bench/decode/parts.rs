@@ -17,8 +17,7 @@ pub fn times(
 ) -> Result<Vec<(&'static str, f64)>> {
     let (device, shape) = (&model.embedding.val().device(), layer_shape());
     let (layers, count) = (&model.blocks[..], model.blocks.len() as f64);
-    let [hidden, logits] =
-        [shape.hidden, VOCAB].map(|width| random([batch, width], device));
+    let [hidden, logits] = [shape.hidden, VOCAB].map(|width| random([batch, width], device));
     let mut times = Vec::new();
 
     let projections: [(&str, Pick); 4] = [
@@ -31,7 +30,9 @@ pub fn times(
         let input = random([batch, inputs], device);
         let quantized = quantize_fp8(input.clone());
         let op = |layer: &Block| match (pick(layer), name) {
-            (Projection::Fp8(layer), "gate_up") => (None, Some(layer.forward_silu_and_mul(quantized.clone()))),
+            (Projection::Fp8(layer), "gate_up") => {
+                (None, Some(layer.forward_silu_and_mul(quantized.clone())))
+            }
             (Projection::Fp8(layer), _) => (Some(layer.forward(quantized.clone())), None),
             (Projection::Float(layer), "gate_up") => {
                 (Some(layer.forward_activated(input.clone(), Activation::SiluAndMul)), None)

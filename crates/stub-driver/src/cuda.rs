@@ -55,7 +55,6 @@ ignored!(
     cuCtxSetCurrent,
     cuDeviceGetPCIBusId,
     cuEventDestroy_v2,
-    cuEventQuery,
     cuEventRecord,
     cuEventSynchronize,
     cuFuncSetAttribute,

@@ -11,7 +11,10 @@ pub fn register(suite: &mut Suite) {
         "attention::decode::ragged_batches_match_the_reference",
         ragged_batches_match_the_reference,
     );
-    suite.for_each_dtype("attention::decode::quantised_results_are_those_of_two_ops", quantised_results_are_those_of_two_ops);
+    suite.for_each_dtype(
+        "attention::decode::quantised_results_are_those_of_two_ops",
+        quantised_results_are_those_of_two_ops,
+    );
     tests!(suite, Needs::Nothing;
         every_plan_matches_the_reference,
         every_group_size_matches_the_reference,
@@ -238,7 +241,10 @@ fn quantised_results_are_those_of_two_ops(device: &Device, dtype: DType) {
         for mut case in [decoding()].into_iter().chain(ragged) {
             let (pages, options, rows) = (case.pages(), usual().0, case.queries.dims()[0]);
             let queries = case.queries.clone().slice_fill([0..1, 1..2], NAN).flatten::<2>(1, 2);
-            let qkv = Tensor::cat(vec![queries, noise([rows, 2 * kv_heads * head_size], dtype, 4, device)], 1);
+            let qkv = Tensor::cat(
+                vec![queries, noise([rows, 2 * kv_heads * head_size], dtype, 4, device)],
+                1,
+            );
             let want = quantize_fp8(case.cache.attend_packed(qkv.clone(), &pages, options));
             let got = case.cache.attend_packed_fp8(qkv, &pages, options);
             assert_eq!((got.dims(), got.dtype()), (want.dims(), dtype));

@@ -1,6 +1,8 @@
 use crate::{layers, support::*};
 use burn::tensor::{DType, Device, Tensor};
-use burn_fused_ops::{Fp8Activations, GemmOptions, Plan, nn::Fp8Linear, quantize_fp8, silu_and_mul_fp8};
+use burn_fused_ops::{
+    Fp8Activations, GemmOptions, Plan, nn::Fp8Linear, quantize_fp8, silu_and_mul_fp8,
+};
 use fused_ops_reference::{
     fp8::decode,
     gemm::{BLOCK, Operand, Values},
@@ -88,15 +90,23 @@ fn every_plan_matches_the_reference(device: &Device, dtype: DType) {
 }
 
 /// The first token is NaN, and the second so large that its products are infinite.
-fn check_gated([tokens, outputs, inputs]: [usize; 3], has_bias: bool, dtype: DType, device: &Device) {
+fn check_gated(
+    [tokens, outputs, inputs]: [usize; 3],
+    has_bias: bool,
+    dtype: DType,
+    device: &Device,
+) {
     let bias = has_bias.then(|| layers::noise([outputs], dtype, 3, device));
-    let layer = Fp8Linear::from_weight(layers::noise([outputs, inputs], dtype, 2, device), bias).unwrap();
+    let layer =
+        Fp8Linear::from_weight(layers::noise([outputs, inputs], dtype, 2, device), bias).unwrap();
     let size = |token: usize| [[NAN, 1e30].get(token).copied().unwrap_or(0.05)];
     let sizes = tensor(&Vec::from_iter((0..tokens).map(size)), dtype, device);
     let input = quantize_fp8(layers::noise([tokens, inputs], dtype, 1, device) * sizes);
-    let (got, want) = (layer.forward_silu_and_mul(input.clone()), silu_and_mul_fp8(layer.forward(input)));
+    let (got, want) =
+        (layer.forward_silu_and_mul(input.clone()), silu_and_mul_fp8(layer.forward(input)));
     assert_eq!((got.dims(), got.dtype()), ([tokens, outputs / 2], dtype));
-    let [(codes, scales), (wanted_codes, wanted_scales)] = [got, want].map(|own| own.to_codes().unwrap());
+    let [(codes, scales), (wanted_codes, wanted_scales)] =
+        [got, want].map(|own| own.to_codes().unwrap());
     // The sign of NaN means nothing.
     let is_same = |(&got, &want): (&u8, &u8)| got == want || got & want & 0x7F == 0x7F;
     assert_eq!(codes.iter().zip(&wanted_codes).position(|pair| !is_same(pair)), None);
@@ -109,7 +119,9 @@ fn a_gated_layer_gives_the_codes_of_its_two_steps(device: &Device) {
     let layer = Fp8Linear::from_weight(Tensor::ones([6, 4], device), None).unwrap();
     assert_eq!(layer.forward_silu_and_mul(Tensor::<2>::zeros([0, 4], device)).dims(), [0, 3]);
     let odd = Fp8Linear::from_weight(Tensor::ones([5, 4], device), None).unwrap();
-    assert_panics("an even number of outputs", || odd.forward_silu_and_mul(Tensor::<2>::ones([1, 4], device)));
+    assert_panics("an even number of outputs", || {
+        odd.forward_silu_and_mul(Tensor::<2>::ones([1, 4], device))
+    });
 }
 
 /// Wide enough for Hopper to take one launch, with short tiles and with tall ones.

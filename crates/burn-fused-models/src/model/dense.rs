@@ -28,7 +28,11 @@ impl Model {
             if let Some(latent) = &block.latent {
                 let starts =
                     Tensor::arange(0..batch as i64 + 1, (&device, DType::I32)) * len as i32;
-                return block.output.forward(latent.forward(qkv, &self.rope, [positions.clone(), starts]));
+                return block.output.forward(latent.forward(
+                    qkv,
+                    &self.rope,
+                    [positions.clone(), starts],
+                ));
             }
             let heads = block.heads(&self.config);
             let qkv = self.rope_of(layer).forward_packed(qkv, &heads, positions.clone());

@@ -40,7 +40,9 @@ impl Mlp {
                 let (normed, residual) = stream.normed(norm);
                 (down.forward(gate_up.forward_activated(normed, gate)), residual)
             }
-            Self::Dense([Projection::Fp8(gate_up), Projection::Fp8(down)]) if gate == Activation::SiluAndMul => {
+            Self::Dense([Projection::Fp8(gate_up), Projection::Fp8(down)])
+                if gate == Activation::SiluAndMul =>
+            {
                 let (normed, residual) = stream.quantized(norm);
                 (down.forward(gate_up.forward_silu_and_mul(normed)), residual)
             }

@@ -3,7 +3,9 @@
 use super::Model;
 use crate::error::{Error, ensure};
 use burn::tensor::{DType, Int, Tensor, activation::log_softmax};
-use burn_fused_ops::{AttentionOptions, DecodeModel, DecodeStep, KvCache, KvCacheConfig, Pages, nn::Projection};
+use burn_fused_ops::{
+    AttentionOptions, DecodeModel, DecodeStep, KvCache, KvCacheConfig, Pages, nn::Projection,
+};
 
 /// The slots in a page of a model's caches.
 pub const PAGE_SIZE: usize = 16;

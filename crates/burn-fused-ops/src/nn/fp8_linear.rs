@@ -1,6 +1,9 @@
 use crate::{
     ops::{
-        gemm::{Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm, gated_fp8_gemm, padded_bias},
+        gemm::{
+            Fp8Layer, Fp8Weights, GEMM, GemmOptions, PackedLayer, fp8_gemm, gated_fp8_gemm,
+            padded_bias,
+        },
         quantize::{Fp8Activations, QuantizeOps, require_shape, silu_and_mul_fp8},
     },
     support::{

@@ -87,10 +87,7 @@ impl Graph {
 
     /// The output's `len` words, after the replays of this stream, and under the same lock.
     pub fn read(&self, len: usize) -> Result<Vec<i32>, Error> {
-        let read = self.client.read_async(vec![self.output.clone()]);
-        #[cfg(feature = "cuda")]
-        super::polling::await_stream(&self.client);
-        let bytes = cubecl::future::block_on(read).map_err(Error::server)?.remove(0);
+        let bytes = self.client.read_one(self.output.clone()).map_err(Error::server)?;
         // The allocation may be padded.
         Ok(bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<i32>()]))
     }

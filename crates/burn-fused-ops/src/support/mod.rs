@@ -17,8 +17,6 @@ pub mod graph;
 pub mod invariance;
 pub mod json;
 pub mod output;
-#[cfg(feature = "cuda")]
-mod polling;
 pub mod rehearsal;
 #[cfg(feature = "kernels")]
 pub mod reshape;

@@ -38,7 +38,7 @@ pub(crate) fn share_memory(client: &Client) -> Result<(), ServerError> {
 }
 
 #[cfg(any(feature = "cuda", feature = "rocm"))]
-pub(super) mod server {
+mod server {
     use burn::{
         backend::{DeviceHandle, DeviceService},
         tensor::StreamId,

@@ -77,7 +77,12 @@ impl Attention<'_> {
     ///
     /// # Panics
     /// As that does.
-    pub fn launch_into(&self, client: &Client, plan: AttentionPlan, blocks: &Blocks) -> Result<bool, Refusal> {
+    pub fn launch_into(
+        &self,
+        client: &Client,
+        plan: AttentionPlan,
+        blocks: &Blocks,
+    ) -> Result<bool, Refusal> {
         let [tokens, heads, width] = self.output.shape;
         assert_eq!(blocks.layout, Layout::activations([tokens, heads * width]));
         let (ranges, binder) = self.launch_ranges(client, plan)?;
@@ -89,7 +94,11 @@ impl Attention<'_> {
     }
 
     /// The first launch. It also returns a binder for the second.
-    fn launch_ranges(&self, client: &Client, plan: AttentionPlan) -> Result<(Ranges<'_>, Binder), Refusal> {
+    fn launch_ranges(
+        &self,
+        client: &Client,
+        plan: AttentionPlan,
+    ) -> Result<(Ranges<'_>, Binder), Refusal> {
         let hardware = Hardware::of(client);
         let (dtype, [_, heads, head_size]) = (self.queries.dtype, self.queries.shape);
         let ([keys, values], mut binder) = (&self.stores, self.binder(&hardware)?);

@@ -2,7 +2,9 @@
 
 use super::merge::{Partials, Place};
 use crate::{
-    common::{cast::rounded, dependent_launch::await_earlier_kernels, grid::*, reduce::LaneSet, view::*},
+    common::{
+        cast::rounded, dependent_launch::await_earlier_kernels, grid::*, reduce::LaneSet, view::*,
+    },
     quantize::target::{Target, unrolls},
 };
 use cubecl::prelude::*;
@@ -61,7 +63,8 @@ pub fn merge_and_quantize<F: Float, N: Size>(
     sync_cube();
 
     let (length, vector_size) = (comptime![target.run], N::value());
-    let (per_run, runs) = (comptime![length / vector_size], comptime![items * vector_size / length]);
+    let (per_run, runs) =
+        (comptime![length / vector_size], comptime![items * vector_size / length]);
     if unit < comptime![runs.next_multiple_of((lanes.spacing * lanes.count) as usize)] {
         let mut values = Array::<Vector<f32, N>>::new(per_run);
         #[unroll(unrolls(length))]
@@ -75,7 +78,12 @@ pub fn merge_and_quantize<F: Float, N: Size>(
 
 /// Adjacent lanes take adjacent vectors, of `heads` with `vectors` each.
 #[cube]
-fn place_in(token: usize, heads: usize, #[comptime] vectors: usize, #[comptime] lanes: LaneSet) -> Place {
+fn place_in(
+    token: usize,
+    heads: usize,
+    #[comptime] vectors: usize,
+    #[comptime] lanes: LaneSet,
+) -> Place {
     let (unit, items) = (row_unit() as usize, heads * vectors);
     let wanted = item_of(unit, lanes);
     let item = min(wanted, items - 1);

@@ -1,6 +1,8 @@
 //! Where each sequence's queries and cached tokens are.
 
-use crate::common::{dependent_launch::prefetch_word, grid::grid_item, per_row::RowValues, variant::Variant};
+use crate::common::{
+    dependent_launch::prefetch_word, grid::grid_item, per_row::RowValues, variant::Variant,
+};
 use cubecl::prelude::*;
 
 /// In a line of the L2 cache.
@@ -74,7 +76,12 @@ impl Paging {
         if CUBE_POS_X == 0 && comptime![self.context != Context::Queries].runtime() {
             let word = grid_item() * LINE_WORDS;
             self.lengths.prefetch(word, self.sequences);
-            prefetch_word::<i32>(&self.table, word, (self.sequences - 1) * self.table_stride + self.capacity as usize / comptime![self.page_size]);
+            prefetch_word::<i32>(
+                &self.table,
+                word,
+                (self.sequences - 1) * self.table_stride
+                    + self.capacity as usize / comptime![self.page_size],
+            );
         }
     }
 

@@ -7,7 +7,6 @@ use super::{
     plan::Splits,
     split::SplittingLaunch,
 };
-use crate::quantize::target::Target;
 use crate::common::{
     CubeShape, Hardware,
     blocks::{BLOCK, Blocks},
@@ -16,6 +15,7 @@ use crate::common::{
     reduce::LaneSet,
     view::{Binder, whole_buffer},
 };
+use crate::quantize::target::Target;
 use cubecl::{prelude::*, server::Handle};
 
 /// Of the merge, on a processor. It has no more, so that it ends at once if nothing was split.
@@ -94,7 +94,8 @@ impl<'a> Ranges<'a> {
     pub fn merge_into(&self, client: &Client, mut binder: Binder, blocks: &Blocks) -> bool {
         let (output, hardware) = (self.attention.output, Hardware::of(client));
         let lanes = self.merge_lanes(hardware.cube_shape_near(128));
-        let cube = hardware.cube_shape_near((BLOCK / binder.vector * lanes.count as usize).max(128));
+        let cube =
+            hardware.cube_shape_near((BLOCK / binder.vector * lanes.count as usize).max(128));
         let ([tokens, heads, width], items) = (output.shape, (cube.units / lanes.count) as usize);
         let cubes = (heads * width).div_ceil(items * binder.vector);
         let fits = (items * binder.vector).is_multiple_of(BLOCK)

@@ -32,7 +32,9 @@ pub fn eviction_policy(is_read_once: bool) -> u64 {
 #[cube]
 fn create_policy(#[comptime] priority: &str) -> u64 {
     intrinsic!(|scope| {
-        ptx!(scope, format!("createpolicy.fractional.L2::{priority}.b64 $out, 1.0;")).pure().returning()
+        ptx!(scope, format!("createpolicy.fractional.L2::{priority}.b64 $out, 1.0;"))
+            .pure()
+            .returning()
     })
 }
 

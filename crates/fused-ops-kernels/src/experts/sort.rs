@@ -37,7 +37,12 @@ pub fn sort(
     let sizes = [experts, rows, height];
     // One token's choices share no expert, so they need no launch.
     if ids.rows() == 1 {
-        return Ok(TileTable { words: ids.matrix_handle().clone(), tiles: rows, is_sorted: false, sizes });
+        return Ok(TileTable {
+            words: ids.matrix_handle().clone(),
+            tiles: rows,
+            is_sorted: false,
+            sizes,
+        });
     }
     let tiles = (rows + experts.min(rows) * (height - 1)) / height;
     let words = client.empty(tiles * (height + 1) * size_of::<u32>());

@@ -23,6 +23,7 @@ const HOPPER_BLOCKS: &[HopperRow] = &[
     ([128, 32], [1, 1], 0),
     ([128, 64], [1, 1], 0),
     ([128, 128], [1, 1], 0),
+    ([128, 128], [2, 1], 0),
     ([128, 224], [2, 1], 0),
     ([128, 256], [2, 1], 0),
     ([192, 128], [1, 2], 0),
@@ -41,11 +42,8 @@ const HOPPER_BOXES: &[HopperRow] = &[
     ([128, 224], [2, 1], 112),
     ([128, 256], [2, 1], 128),
 ];
-const GATHERED_BLOCKS: &[HopperRow] = &[
-    ([64, 128], [1, 1], 128),
-    ([128, 128], [1, 1], 128),
-    ([128, 256], [1, 1], 0),
-];
+const GATHERED_BLOCKS: &[HopperRow] =
+    &[([64, 128], [1, 1], 128), ([128, 128], [1, 1], 128), ([128, 256], [1, 1], 0)];
 const GATHERED_CHUNKS: &[HopperRow] = &[([64, 128], [1, 1], 128), ([128, 128], [1, 1], 128)];
 const GATHERED_BOXES: &[HopperRow] = &[([128, 256], [1, 1], 128)];
 /// Groups and planes. AMD's groups have twice the tokens.

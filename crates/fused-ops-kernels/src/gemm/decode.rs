@@ -67,7 +67,11 @@ pub fn decode_gemm<O: Float>(
             }
         }
         if block < tiling.blocks {
-            let first = if comptime![groups > 1] { opaque(origin.output as u32) as usize } else { origin.output };
+            let first = if comptime![groups > 1] {
+                opaque(origin.output as u32) as usize
+            } else {
+                origin.output
+            };
             #[unroll]
             for slice in 0..slices {
                 load_weights(

@@ -122,14 +122,16 @@ impl Gemm<'_> {
         let pitch = Self::pitch(outputs);
         let holds = |buffer: &Handle, bytes: usize| bytes as u64 <= buffer.size_in_used();
         let (fits, quantizes) = match self.output {
-            Destination::Floats(buffer) => (holds(buffer, tokens * pitch * self.dtype.size()), false),
-            Destination::Quantized(blocks) => {
-                (is_gated && plan.quantizes(outputs) && blocks.layout == Layout::activations(shape), true)
+            Destination::Floats(buffer) => {
+                (holds(buffer, tokens * pitch * self.dtype.size()), false)
             }
+            Destination::Quantized(blocks) => (
+                is_gated && plan.quantizes(outputs) && blocks.layout == Layout::activations(shape),
+                true,
+            ),
         };
         assert!(
-            fits
-                && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
+            fits && self.bias.is_none_or(|bias| holds(bias, outputs * self.bias_size()))
                 && (format.is_scaled() || format == Format::of(self.dtype))
                 && (!is_gated || self.bias.is_none())
                 && (!is_gated || !format.is_scaled() || groups.is_some() || quantizes)
@@ -215,11 +217,14 @@ impl Gemm<'_> {
         let is_scaled = self.operands.format().is_scaled();
         let bias = if is_scaled { BiasArgs::Singles(values) } else { BiasArgs::LikeOutput(values) };
         let biases = if self.bias.is_some() { outputs } else { 0 };
-        let (buffer, pitch) = (|handle| whole_buffer(handle, self.dtype.size()), Self::pitch(outputs));
+        let (buffer, pitch) =
+            (|handle| whole_buffer(handle, self.dtype.size()), Self::pitch(outputs));
         // Hopper's kernel gates its whole tile before it stores.
         let is_gated = self.gate.is_some() && !matches!(plan.0, Kernel::Hopper(_));
         let (output, vectors) = match self.output {
-            Destination::Floats(handle) if is_gated => (OutputArgs::Gated(buffer(handle)), pitch / 2),
+            Destination::Floats(handle) if is_gated => {
+                (OutputArgs::Gated(buffer(handle)), pitch / 2)
+            }
             Destination::Floats(handle) => (OutputArgs::Whole(buffer(handle)), pitch / VECTOR_SIZE),
             Destination::Quantized(blocks) => {
                 (OutputArgs::Quantized(Target::arg(blocks, outputs, 32).0), 0)

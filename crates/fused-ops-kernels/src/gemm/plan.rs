@@ -9,7 +9,10 @@ use super::{
     ranking::Ranking,
     tiles::Tiles,
 };
-use crate::common::{Half, Hardware, KernelPlan, Mma, Refusal, TensorCores, blocks::{BLOCK, SCALE_ROWS}};
+use crate::common::{
+    Half, Hardware, KernelPlan, Mma, Refusal, TensorCores,
+    blocks::{BLOCK, SCALE_ROWS},
+};
 use std::fmt;
 
 /// The most tokens, and the most outputs.

@@ -86,7 +86,12 @@ impl Target {
 
     /// Stores a whole group that four lanes hold as tensor cores leave it: each has two adjacent columns of
     /// every eight. It does nothing past the last row. The whole plane must call.
-    pub fn write_accumulators(&mut self, row: usize, block: usize, values: &Array<Vector<f32, Const<2>>>) {
+    pub fn write_accumulators(
+        &mut self,
+        row: usize,
+        block: usize,
+        values: &Array<Vector<f32, Const<2>>>,
+    ) {
         let mut own = Run::new::<Const<2>>(values, comptime![ACCUMULATED]);
         let mut amax = own.amax();
         if amax >= INFINITY_BITS {
@@ -121,7 +126,8 @@ fn transposed(words: &Array<u32>, #[comptime] first: usize) -> Vector<u32, Const
     }
     #[unroll]
     for exchange in 0..4usize {
-        let (bit, low) = (comptime![1 + exchange / 2], comptime![exchange % 2 * (2 - exchange / 2)]);
+        let (bit, low) =
+            (comptime![1 + exchange / 2], comptime![exchange % 2 * (2 - exchange / 2)]);
         let (is_high, high) = (UNIT_POS as usize & bit != 0, comptime![low + bit]);
         let other = plane_shuffle_xor(select(is_high, own[low], own[high]), comptime![bit as u32]);
         own[low] = select(is_high, other, own[low]);

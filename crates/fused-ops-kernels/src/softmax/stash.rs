@@ -64,7 +64,8 @@ impl<F: Float, N: Size> Stash<F, N> {
                 }
                 #[unroll]
                 for index in 0..count {
-                    loaded[index] = to_f32::<F, N>(vectors[(start + index as u32 * CUBE_DIM) as usize]);
+                    loaded[index] =
+                        to_f32::<F, N>(vectors[(start + index as u32 * CUBE_DIM) as usize]);
                 }
             }
         }

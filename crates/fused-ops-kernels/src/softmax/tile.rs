@@ -1,12 +1,7 @@
 //! The part of a row that is in registers.
 
 use super::{kernel::Extent, stash::Stash, stats::Stats};
-use crate::common::{
-    assembly::opaque,
-    cast::narrow,
-    math::exp2,
-    weight::*,
-};
+use crate::common::{assembly::opaque, cast::narrow, math::exp2, weight::*};
 use cubecl::prelude::*;
 use std::f32::consts::LOG2_E;
 

@@ -5,7 +5,10 @@ use {crate::ops::quantize::rows_metadata, burn::backend::fusion::custom::TensorS
 
 use super::{AttentionOptions, composed};
 use crate::{
-    ops::{kv_cache::{KvCacheConfig, KvStores}, quantize::{Fp8Rows, QuantizeOps}},
+    ops::{
+        kv_cache::{KvCacheConfig, KvStores},
+        quantize::{Fp8Rows, QuantizeOps},
+    },
     support::arguments::{MaybeFloat, MaybeInt},
 };
 use burn::{

@@ -6,7 +6,10 @@ use super::{
     tune::{AttentionProblem, PrefillProblem},
 };
 use crate::{
-    ops::{kv_cache::{KvStores, kernel_stores}, quantize::{Fp8Rows, QuantizeOps}},
+    ops::{
+        kv_cache::{KvStores, kernel_stores},
+        quantize::{Fp8Rows, QuantizeOps},
+    },
     support::{
         arguments::MaybeFloat,
         check::as_matrix,

@@ -20,7 +20,10 @@ pub use ragged::ragged_attention;
 pub use tune::HeadShape;
 
 use crate::{
-    ops::{kv_cache::{KvCache, KvCacheConfig}, quantize::{Fp8Activations, Pending}},
+    ops::{
+        kv_cache::{KvCache, KvCacheConfig},
+        quantize::{Fp8Activations, Pending},
+    },
     support::{
         arguments::{MaybeFloat, MaybeInt, bare, returned, to_i32},
         check::Op,

@@ -98,7 +98,8 @@ impl Sorted {
 
     fn multiply(&self, operands: Operands<'_>, is_gated: bool) -> CubeTensor {
         let shape @ [.., outputs] = self.shape(is_gated);
-        let output = pitched(&self.ids.tensor, shape.into(), Gemm::pitch(outputs), self.problem.dtype);
+        let output =
+            pitched(&self.ids.tensor, shape.into(), Gemm::pitch(outputs), self.problem.dtype);
         self.launch(operands, is_gated, Destination::Floats(&output.handle));
         output
     }
@@ -121,7 +122,12 @@ impl Sorted {
             operands,
             bias: None,
             gate: is_gated.then(|| function_of(activation)),
-            groups: Some(Groups { count, outputs, rows: tokens * choices, table: Some(&self.table) }),
+            groups: Some(Groups {
+                count,
+                outputs,
+                rows: tokens * choices,
+                table: Some(&self.table),
+            }),
             output,
             dtype: dtype_to_storage_type(dtype),
         };

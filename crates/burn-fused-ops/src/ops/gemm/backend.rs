@@ -44,7 +44,10 @@ pub trait GemmOps: Backend + QuantizeOps {
         #[extension_type] layer: Fp8Layer<Self>,
         plan: Plan,
     ) -> Fp8Rows<Self> {
-        Self::quantize_rows(Self::fp8_gemm(input, layer, GemmOptions::default().with_plan(plan)), true)
+        Self::quantize_rows(
+            Self::fp8_gemm(input, layer, GemmOptions::default().with_plan(plan)),
+            true,
+        )
     }
 }
 

@@ -47,7 +47,8 @@ impl GemmOps for CubeBackend {
             let both = Self::fp8_gemm(input, layer, GemmOptions::default().with_plan(plan));
             return Self::quantize_rows(both, true);
         };
-        let output = Fp8Rows::unwritten(&layer.words, output_shape(&input.shape, outputs / 2), dtype);
+        let output =
+            Fp8Rows::unwritten(&layer.words, output_shape(&input.shape, outputs / 2), dtype);
         let weights = Blocks::new(layer.words.handle, layer.scales.handle, Layout::weights(dims));
         let gemm = Gemm {
             operands: Operands::Scaled([&input.blocks(), &weights]),

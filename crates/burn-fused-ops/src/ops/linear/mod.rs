@@ -139,7 +139,12 @@ pub fn gated_linear<const D: usize>(
     }
     let plan = GATED.accept(options.plan.resolve(&LinearProblem { dims, dtype }, tokens, &device));
     let (input, weight) = (input.into_dispatch(), weight.into_dispatch());
-    Tensor::from_dispatch(Dispatch::gated_linear(input, weight, activation, options.with_plan(plan)))
+    Tensor::from_dispatch(Dispatch::gated_linear(
+        input,
+        weight,
+        activation,
+        options.with_plan(plan),
+    ))
 }
 
 #[track_caller]

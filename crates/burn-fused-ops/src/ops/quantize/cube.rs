@@ -26,7 +26,8 @@ use fused_ops_kernels::{
 
 impl QuantizeOps for CubeBackend {
     fn quantize_rows(input: CubeTensor, gated: bool) -> Fp8Rows<Self> {
-        let output = Fp8Rows::unwritten(&input, quantized_shape(&input.shape(), gated), input.dtype);
+        let output =
+            Fp8Rows::unwritten(&input, quantized_shape(&input.shape(), gated), input.dtype);
         let (input, gate) = (View::matrix(input), gated.then_some(Function::Silu));
         QUANTIZE.accept(pointwise(&input.tensor.client, &input.arg, gate, &output.blocks()));
         output
@@ -70,7 +71,8 @@ fn launch_norm(
         let problem = NormProblem::new(width, [input.dtype, weight.dtype], options);
         NORM.accept(options.plan.for_launch(&problem, rows, &input.client)).cube_dim()
     });
-    let (output, input) = (Fp8Rows::unwritten(&input, input.shape(), input.dtype), View::matrix(input));
+    let (output, input) =
+        (Fp8Rows::unwritten(&input, input.shape(), input.dtype), View::matrix(input));
     let (weight, rms) = (&View::heads(weight).arg, options.rms());
     let norm = QuantizeNorm { input: &input.arg, residual, weight, rms, output: &output.blocks() };
     NORM.accept(norm.launch(&input.tensor.client, cube_dim));

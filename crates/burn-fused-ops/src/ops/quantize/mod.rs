@@ -11,7 +11,7 @@ mod matrix;
 mod tune;
 
 #[cfg(feature = "fusion")]
-pub use backend::{rows_metadata};
+pub use backend::rows_metadata;
 pub use backend::{Fp8Rows, QuantizeOps};
 pub use matrix::{Matrix, Packed, checked_matrix, require_shape};
 pub use tune::quantizer_step;
@@ -101,7 +101,11 @@ impl<const D: usize> Fp8Activations<D> {
     }
 
     /// What `op` makes of these, with `width` columns. There is at least one row, and one column.
-    pub(crate) fn mapped(&self, width: usize, op: impl FnOnce(Fp8Rows<Dispatch>) -> Fp8Rows<Dispatch>) -> Self {
+    pub(crate) fn mapped(
+        &self,
+        width: usize,
+        op: impl FnOnce(Fp8Rows<Dispatch>) -> Fp8Rows<Dispatch>,
+    ) -> Self {
         let (mut dims, Fp8Rows { words, scales, .. }) = (self.dims, op(self.operand()));
         dims[D - 1] = width;
         let (words, scales) = (Tensor::from_dispatch(words), Tensor::from_dispatch(scales));

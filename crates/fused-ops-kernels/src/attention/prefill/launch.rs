@@ -1,6 +1,11 @@
 use super::{
     PrefillPlan,
-    hopper::{self, maps::MapsLaunch, prefill_hopper, schedule::{QueueLaunch, clear_queue}},
+    hopper::{
+        self,
+        maps::MapsLaunch,
+        prefill_hopper,
+        schedule::{QueueLaunch, clear_queue},
+    },
     plan::Kernel,
     query_tile::{GroupingLaunch, most_tiles},
     tiles::{self, prefill_tiles},
@@ -11,7 +16,10 @@ use crate::{
         rows::{CHUNK, QUAD},
         score::Scoring,
     },
-    common::{Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid, view::whole_buffer},
+    common::{
+        Hardware, KernelPlan, Refusal, dry_run::launch_or_collect, grid::row_grid,
+        view::whole_buffer,
+    },
     kv_cache::Store,
 };
 use cubecl::prelude::*;
@@ -63,7 +71,8 @@ impl Attention<'_> {
                 let persistent = (count * kv_heads).min(hardware.processors as usize);
                 if hardware.tensor_cores.tensor_maps && keys.rows <= i32::MAX as usize {
                     let is_paged = self.context != Context::Queries;
-                    settings = settings.with_boxes(if is_paged { self.page_size } else { hopper::ROWS });
+                    settings =
+                        settings.with_boxes(if is_paged { self.page_size } else { hopper::ROWS });
                 }
                 let words = client.empty((persistent * settings.map_bytes()).max(4));
                 let maps =
@@ -90,7 +99,12 @@ fn queue(client: &Client, is_needed: bool) -> QueueLaunch {
     if is_needed {
         // SAFETY: the buffer has the one word that is written.
         unsafe {
-            launch_or_collect!(clear_queue(client, CubeCount::new_1d(1), CubeDim::new_1d(1), buffer()));
+            launch_or_collect!(clear_queue(
+                client,
+                CubeCount::new_1d(1),
+                CubeDim::new_1d(1),
+                buffer()
+            ));
         }
     }
     QueueLaunch::new(buffer(), is_needed.into())

@@ -44,8 +44,9 @@ impl KernelPlan for PrefillPlan {
         let has_hopper = cores.wgmma
             && !shape.is_fp8
             && matches!([head_size, value_size], [64, 64] | [128, 128]);
-        let hopper =
-            half.filter(|_| has_hopper).map(|half| Kernel::Hopper(Hopper { head_size, half, box_rows: 0 }));
+        let hopper = half
+            .filter(|_| has_hopper)
+            .map(|half| Kernel::Hopper(Hopper { head_size, half, box_rows: 0 }));
         let tiles = half
             .and_then(|half| Tiles::new(hardware, half, [head_size, value_size]))
             .map(Kernel::Tiles);

@@ -49,7 +49,8 @@ impl<F: Float, N: Size, W: Size> Tile<F, N, W> {
         let mut starts = Array::<usize>::new(comptime![pattern.tokens]);
         #[unroll]
         for index in 0..comptime![pattern.tokens] {
-            starts[index] = plane_shuffle(own.start, first + comptime![(index * pattern.spacing) as u32]);
+            starts[index] =
+                plane_shuffle(own.start, first + comptime![(index * pattern.spacing) as u32]);
         }
         fetch::<F, N, W>(store, &starts, self.lane, &mut self.codes, pattern);
     }
@@ -62,7 +63,8 @@ impl<F: Float, N: Size, W: Size> Tile<F, N, W> {
             let own = from_token(self.first, present);
             #[unroll]
             for register in 0..comptime![self.pattern.loads()] {
-                if (own >> comptime![(register / per_token * self.pattern.spacing) as u32]) & 1 == 0 {
+                if (own >> comptime![(register / per_token * self.pattern.spacing) as u32]) & 1 == 0
+                {
                     self.codes.clear_words(register);
                 }
             }

@@ -4,7 +4,10 @@
 #[cfg(feature = "cuda")]
 mod edges;
 
-use super::{assembly::{global_address, has_ptx}, extension::ptx::ptx};
+use super::{
+    assembly::{global_address, has_ptx},
+    extension::ptx::ptx,
+};
 use cubecl::{intrinsic, prelude::*};
 
 /// The first compute capability that has it.
@@ -54,7 +57,9 @@ pub fn peek(words: &[u32], index: usize) -> u32 {
 
 #[cube]
 fn load_relaxed(address: u64) -> u32 {
-    intrinsic!(|scope| ptx!(scope, "ld.relaxed.gpu.global.u32 $out, [$address];", address).returning())
+    intrinsic!(
+        |scope| ptx!(scope, "ld.relaxed.gpu.global.u32 $out, [$address];", address).returning()
+    )
 }
 
 /// Starts to bring `bytes`, a multiple of 16 as `address` is, into the L2 cache. That is coherent, so it

@@ -53,7 +53,13 @@ pub fn copy_chunks(
 
 /// Rows past the edge are not fetched. What the stage holds there reaches no stored sum.
 #[cube]
-pub fn copy_rows(target: u32, operand: &Operand, block: usize, first: usize, #[comptime] rows: usize) {
+pub fn copy_rows(
+    target: u32,
+    operand: &Operand,
+    block: usize,
+    first: usize,
+    #[comptime] rows: usize,
+) {
     let (row, chunk) = (UNIT_POS as usize % 32 / CHUNKS, UNIT_POS as usize % CHUNKS);
     let (column, row_bytes) = (block * CHUNKS + chunk, operand.pitch as u64 * CHUNK as u64);
     let valid = select(column < operand.chunks, CHUNK as u32, 0);

@@ -7,7 +7,10 @@ use crate::{
         assembly::opaque,
         blocks::BLOCK,
         cast::{narrow, to_f32},
-        hopper::{barrier, copy, wgmma::{self, Accumulators}},
+        hopper::{
+            barrier, copy,
+            wgmma::{self, Accumulators},
+        },
     },
     gemm::epilogue::*,
 };

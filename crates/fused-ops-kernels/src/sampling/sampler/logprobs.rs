@@ -91,7 +91,8 @@ fn list_best<F: Float, N: Size>(
     histogram.clear();
     sync_cube();
     let maxima = batch.maxima(row);
-    let threshold = batch.threshold(row, &maxima, scale, goal, &mut histogram, &mut searcher.prefix_sum);
+    let threshold =
+        batch.threshold(row, &maxima, scale, goal, &mut histogram, &mut searcher.prefix_sum);
     let top = best_rank(result.maximum);
     let mut window = Window {
         top,

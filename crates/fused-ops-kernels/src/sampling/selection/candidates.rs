@@ -108,7 +108,8 @@ impl Candidates {
     pub fn locate(&self, len: u32, start: Tally, goal: Tally, #[comptime] lanes: u32) -> Found {
         let mut short = 0u32;
         for position in range_stepped(UNIT_POS % lanes, max(len, 1) - 1, lanes.runtime()) {
-            let through = Tally { count: position + 1, mass: self.running_masses[position as usize] };
+            let through =
+                Tally { count: position + 1, mass: self.running_masses[position as usize] };
             short += u32::cast_from(!start.plus(through).meets(goal));
         }
         self.at(group_total(short, lanes), start)

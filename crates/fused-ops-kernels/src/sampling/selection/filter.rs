@@ -17,7 +17,9 @@ use super::{
     top::Top,
 };
 use crate::common::{
-    dependent_launch::await_earlier_kernels, extension::attribute::limit_registers, grid::*,
+    dependent_launch::await_earlier_kernels,
+    extension::attribute::limit_registers,
+    grid::*,
     reduce::{Reducer, any_group},
 };
 use cubecl::prelude::*;

@@ -52,7 +52,12 @@ impl Searcher {
             self.narrow::<F, N>(batch, row, scale, window, goal);
         }
         self.candidates.sort(window.count, scale, comptime![batch.config.cube]);
-        self.candidates.locate(window.count, window.before, goal, comptime![batch.config.cube.lanes])
+        self.candidates.locate(
+            window.count,
+            window.before,
+            goal,
+            comptime![batch.config.cube.lanes],
+        )
     }
 
     /// Pushes the window's tokens to the candidates, and counts them. The whole cube must call.

@@ -11,7 +11,13 @@ mod values;
 
 use super::{VALUE_SIZE, open_task};
 use crate::{
-    attention::{merge::Partials, paging::Paging, rows::{CHUNK, QUAD}, score::Scoring, split::Splitting},
+    attention::{
+        merge::Partials,
+        paging::Paging,
+        rows::{CHUNK, QUAD},
+        score::Scoring,
+        split::Splitting,
+    },
     common::{
         Half, Hardware,
         dependent_launch::await_earlier_kernels,

@@ -2,7 +2,11 @@
 
 use super::{KEYS, VALUE_SIZE, own_head, stages::*};
 use crate::{
-    attention::{indexing::Task, merge::Partials, rows::{Chunk, QUAD}},
+    attention::{
+        indexing::Task,
+        merge::Partials,
+        rows::{Chunk, QUAD},
+    },
     common::{
         Half,
         assembly::{load_shared, load_shared_words},
@@ -68,7 +72,8 @@ pub fn sum<F: Float>(
         let (head, mut quads) = (own_head() + row * 8, Array::new(PARTS * RUNS));
         #[unroll]
         for run in 0..PARTS * RUNS {
-            let (part, index) = (sums.index(comptime![run / RUNS]), comptime![run % RUNS * 8 + row * 2]);
+            let (part, index) =
+                (sums.index(comptime![run / RUNS]), comptime![run % RUNS * 8 + row * 2]);
             quads[run] = wgmma::adjacent(&part.values, index, comptime![index + 4]);
         }
         if head < heads {

@@ -14,7 +14,10 @@ use crate::{
         hopper::{
             barrier, copy,
             pipeline::Cursor,
-            wgmma::{self, Accumulators, GROUP_ROWS, GROUP_UNITS, Operands, ROW_LANES, STEP_OFFSET, STEPS},
+            wgmma::{
+                self, Accumulators, GROUP_ROWS, GROUP_UNITS, Operands, ROW_LANES, STEP_OFFSET,
+                STEPS,
+            },
         },
         view::Strided,
         weight::{NEG_INFINITY_BITS, from_bits},

@@ -94,7 +94,9 @@ pub fn prefill_hopper<F: Float, N: Size, W: Size>(
     await_earlier_kernels();
     if plane < 4 {
         set_registers("dec", comptime![REGISTERS[0]]);
-        producer::produce::<F, N, W>(queries, keys, values, maps, queue, &rings, paging, grouping, plan);
+        producer::produce::<F, N, W>(
+            queries, keys, values, maps, queue, &rings, paging, grouping, plan,
+        );
     } else {
         set_registers("inc", comptime![REGISTERS[1]]);
         consumer::consume::<F, N>(

@@ -49,7 +49,8 @@ impl Sources {
         if comptime![plan.box_rows == 0] {
             self.copy(base, ring, cursor, plan);
         } else if may_use_map && self.present == u32::MAX {
-            let (rows, panels) = (comptime![plan.box_rows], comptime![plan.chunks() / PANEL_CHUNKS]);
+            let (rows, panels) =
+                (comptime![plan.box_rows], comptime![plan.chunks() / PANEL_CHUNKS]);
             let (full, row_bytes) = (ring.pipeline.full_barrier(&*cursor), PANEL_BYTES / ROWS);
             let first = ring.stage(&*cursor) + plane_broadcast(UNIT_POS, 0u32) * row_bytes as u32;
             #[unroll]
@@ -128,7 +129,8 @@ pub fn produce<F: Float, N: Size, W: Size>(
         rings.queries.pipeline.wait_empty(&query_cursor);
         previous.copy(global_address(&queries.data), &rings.queries, &mut query_cursor, plan);
 
-        let (blocks, column) = (tile.blocks(ROWS), (tile.kv_head * comptime![plan.head_size]) as u32);
+        let (blocks, column) =
+            (tile.blocks(ROWS), (tile.kv_head * comptime![plan.head_size]) as u32);
         for block in 0..blocks + 1 {
             let key = tile.start + block * ROWS + unit;
             let slot = paging.slot(page, key);
@@ -142,11 +144,20 @@ pub fn produce<F: Float, N: Size, W: Size>(
                 }
                 barrier::arrive_in_cluster(rings.keys.pipeline.full_barrier(&key_cursor), 1usize);
                 let (base, map) = (keys.address(), maps.address(KEYS, plan));
-                sources.copy_block(base, map, column, block > 0, &rings.keys, &mut key_cursor, plan);
+                sources.copy_block(
+                    base,
+                    map,
+                    column,
+                    block > 0,
+                    &rings.keys,
+                    &mut key_cursor,
+                    plan,
+                );
             }
             if block > 0 {
                 rings.values.pipeline.wait_empty(&value_cursor);
-                let (base, map, ring) = (values.address(), maps.address(VALUES, plan), &rings.values);
+                let (base, map, ring) =
+                    (values.address(), maps.address(VALUES, plan), &rings.values);
                 previous.copy_block(base, map, column, block > 1, ring, &mut value_cursor, plan);
             }
             if comptime![plan.box_rows > 0] {

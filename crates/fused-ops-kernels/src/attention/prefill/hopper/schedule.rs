@@ -88,7 +88,15 @@ impl Progress {
     pub fn tile(&mut self, paging: &Paging, grouping: &Grouping) -> QueryTile {
         let (item, heads) = (self.number as usize, grouping.kv_heads);
         let shape = comptime![[ROWS; 2]];
-        QueryTile::find(paging, grouping, &mut self.search, item / heads, item % heads, shape, 32u32)
+        QueryTile::find(
+            paging,
+            grouping,
+            &mut self.search,
+            item / heads,
+            item % heads,
+            shape,
+            32u32,
+        )
     }
 
     pub fn advance(&mut self, schedule: &Schedule) {

@@ -18,6 +18,7 @@ PEER_NAMES = {
     "flashinfer": "FlashInfer",
     "vllm": "vLLM",
     "fa3": "FlashAttention-3",
+    "flashmla": "FlashMLA",
     "cublas": "cuBLAS",
     "cublaslt": "cuBLASLt",
     "deepgemm": "DeepGEMM",
@@ -166,6 +167,7 @@ def tables() -> dict[str, list[str]]:
         "prompt bfloat16 4096",
         "sample t+k+p float32 1x151936",
         "mask k+p float32 1x151936",
+        "moe fp8 64",
         "softmax bfloat16 128x128256",
         "rms_norm bfloat16 16384x4096",
         "fp8_gemm+bias 16x7168x7168",
@@ -198,7 +200,6 @@ def tables() -> dict[str, list[str]]:
         "prefill": (cases("prefill .*"), compared),
         "mla": (cases("mla .*"), compared | shared),
         "moe": (cases("moe .*"), compared | shared),
-        "verify": (cases("verify .*"), compared),
         "speculative": (steps, {"Plain": ours} | cost_of("With 4 drafts", "speculative")),
         "invariant": (
             steps + cases("prompt .* 4096"),

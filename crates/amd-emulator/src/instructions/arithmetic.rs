@@ -115,7 +115,7 @@ pub fn decode(statement: &mut Statement<'_>, site: Site<'_>) -> Decoded {
         "ffbl_b32" | "ctz_i32_b32" => {
             op.unary(|a: u32| if a == 0 { u32::MAX } else { a.trailing_zeros() })
         }
-        "flbit_i32_b32" | "clz_i32_u32" => {
+        "ffbh_u32" | "flbit_i32_b32" | "clz_i32_u32" => {
             op.unary(|a: u32| if a == 0 { u32::MAX } else { a.leading_zeros() })
         }
         _ => floats::decode(name, op),

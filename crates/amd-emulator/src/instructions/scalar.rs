@@ -38,6 +38,7 @@ pub fn decode(statement: &mut Statement<'_>, _: Site<'_>) -> Decoded {
         "lshl1_add_u32" => shift_and_add(statement, 1),
         "lshl2_add_u32" => shift_and_add(statement, 2),
         "lshl3_add_u32" => shift_and_add(statement, 3),
+        "lshl4_add_u32" => shift_and_add(statement, 4),
 
         "min_u32" => binary(statement, |a: u32, b: u32, _| (a.min(b), a < b)),
         "max_u32" => binary(statement, |a: u32, b: u32, _| (a.max(b), a >= b)),

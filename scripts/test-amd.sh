@@ -10,7 +10,7 @@ source scripts/stub-driver.sh
 only=.
 case ${1:-} in
   # Every op and every GEMM plan, and a decoder.
-  --quick) only='layers::.*_holds?$|softmax_holds|the_mask_holds|sampler::edge_cases|reads_every_code|attention::(decode::(extreme|nothing_but)|attention_holds|prefill_holds)|linear_holds|experts_hold|routing_holds|latent::unused|verify::a_bad_chain|invariance::.*windowed|replayed_steps_give' && shift ;;
+  --quick) only='layers::.*_holds?$|softmax_holds|the_mask_holds|sampler::edge_cases|reads_every_code|attention::(decode::(extreme|nothing_but)|attention_holds|prefill_holds)|linear_holds|experts_hold|routing_holds|latent::unused|verify::a_bad_chain|invariance::.*windowed|replayed_steps_give|before_its_replay' && shift ;;
   --only) only=${2:?--only needs a pattern} && shift 2 ;;
 esac
 chips=("$@")

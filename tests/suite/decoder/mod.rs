@@ -8,6 +8,10 @@ use crate::support::*;
 use burn::tensor::{DType, Device};
 use burn_fused_models::{LoadOptions, Model, ModelConfig, PAGE_SIZE};
 use burn_fused_ops::*;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite, Needs::Matmul;
@@ -19,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         a_model_that_does_not_fit_is_an_error,
         a_cache_replaced_on_another_thread_keeps_its_sequence,
     );
+    tests!(suite, Needs::Graphs; a_launch_like_one_in_a_graph_is_right_before_its_replay);
     tests!(suite, Needs::ServerGpu; replayed_fp8_steps_give_the_eager_tokens, memory_stays_flat);
     prompts::register(suite);
     rows::register(suite);
@@ -247,6 +252,29 @@ fn a_cache_replaced_on_another_thread_keeps_its_sequence(device: &Device) {
     let cache = &mut decoder.parts().1[0];
     *cache = KvCache::new(KvCacheConfig::new([1, PAGE_SIZE], [2, 16], DType::F32), device).unwrap();
     assert_error(decoder.step(), "ids below 1");
+}
+
+/// Each run of this step has a new epsilon, so the run that is recorded needs metadata that none before it did.
+/// By chance the same happens when a tensor is dropped too late to be written in place.
+fn a_launch_like_one_in_a_graph_is_right_before_its_replay(device: &Device) {
+    let ones = f32s(&[[1.0; 4]], device);
+    let norm =
+        move |epsilon: u32| rms_norm(ones.clone(), ones.clone().squeeze_dim(0), epsilon as f32);
+    let (mut model, runs) = (toy::Falling::new(32, device), Arc::new(AtomicU32::new(0)));
+    model.hook = Box::new({
+        let (norm, runs) = (norm.clone(), runs.clone());
+        move |logits| logits + norm(runs.fetch_add(1, Ordering::Relaxed)).narrow(1, 0, 1)
+    });
+    let mut decoder = model.decoder();
+    for epsilon in 0..runs.load(Ordering::Relaxed) {
+        let want = (1.0 + epsilon as f32).sqrt().recip();
+        let got = read(norm(epsilon)).remove(0);
+        assert!(got.iter().all(|got| (got - want).abs() < 1e-6), "{got:?} at {epsilon}");
+    }
+    for rows in 1..=toy::ROWS {
+        decoder.start(rows - 1, &toy::counting(rows - 1)).unwrap();
+        assert_eq!(tokens(&mut decoder, rows - 1, 2), [0, 1]);
+    }
 }
 
 fn memory_stays_flat(device: &Device) {

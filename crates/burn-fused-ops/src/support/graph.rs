@@ -57,12 +57,13 @@ impl Graph {
         if !client.is_capturing() {
             return Ok(None);
         }
+        let mut cached = None;
         let recorded = caught(Error::Model, || {
             // Their outputs are freed together, which leaves the pool room to spare. How much a run
             // takes depends on when the device's thread sees each tensor dropped.
             let outputs = (0..WARM_UP_RUNS).map(|_| step()?.awaited());
             drop(outputs.collect::<Result<Vec<_>, Error>>()?);
-            relaxed_capture::start(&client).map_err(Error::server)?;
+            cached = Some(relaxed_capture::start(&client).map_err(Error::server)?);
             step()?.launched()
         });
         // Whatever happened, since only this disarms the stream.
@@ -70,8 +71,11 @@ impl Graph {
             Error::Launch(source) => Error::Capture(source),
             typed => typed,
         });
-        let output = recorded??;
-        Ok(Some(Self { client, graph: Some(graph?), output }))
+        let forgotten =
+            cached.map(|cached| relaxed_capture::forget_recorded_metadata(&client, cached));
+        let (output, graph) = (recorded??, Some(graph?));
+        forgotten.transpose().map_err(Error::server)?;
+        Ok(Some(Self { client, graph, output }))
     }
 
     /// On a stream that may be another thread's, call it [`between_captures`].

@@ -5,8 +5,8 @@
 
 use cubecl::{client::Client, server::ServerError};
 
-/// In place of `Client::start_capture`.
-pub(crate) fn start(client: &Client) -> Result<(), ServerError> {
+/// In place of `Client::start_capture`. It returns a number for [`forget_recorded_metadata`].
+pub(crate) fn start(client: &Client) -> Result<usize, ServerError> {
     match client.name() {
         #[cfg(feature = "cuda")]
         "cuda" => server::start::<server::Cuda, _>(client, |stream| {
@@ -21,7 +21,23 @@ pub(crate) fn start(client: &Client) -> Result<(), ServerError> {
             // SAFETY: as above.
             unsafe { cubecl_hip_sys::hipStreamBeginCapture(stream, mode) }
         }),
-        _ => client.start_capture(),
+        _ => client.start_capture().map(|()| 0),
+    }
+}
+
+/// Follows a recording, even one that failed, at whose [`start`] CubeCL had `cached` buffers of launch metadata.
+///
+/// CubeCL shares such a buffer among all launches with the same shapes and scalars. It also caches one that is
+/// first needed during a recording, though only a replay fills that, so another launch would read stale memory.
+/// The cache cannot drop one entry, so it is emptied. A graph guards the pages of the buffers that it reads.
+#[cfg_attr(not(any(feature = "cuda", feature = "rocm")), allow(unused_variables))]
+pub(crate) fn forget_recorded_metadata(client: &Client, cached: usize) -> Result<(), ServerError> {
+    match client.name() {
+        #[cfg(feature = "cuda")]
+        "cuda" => server::forget_recorded_metadata::<server::Cuda, _>(client, cached),
+        #[cfg(feature = "rocm")]
+        "hip" => server::forget_recorded_metadata::<server::Hip, _>(client, cached),
+        _ => Ok(()),
     }
 }
 
@@ -64,22 +80,38 @@ mod server {
     pub fn start<S, B>(
         client: &Client,
         begin: fn(<B::Stream as DeviceStream>::Signal) -> u32,
-    ) -> Result<(), ServerError>
+    ) -> Result<usize, ServerError>
     where
         S: DeviceService + WriteScoped<Streams = MultiStream<B>>,
         B: EventStreamBackend<Stream: DeviceStream>,
     {
         // The recording needs the staging buffers that the runs before it dropped, and two flushes free them.
         client.flush().and_then(|()| client.flush())?;
-        with_streams::<S, B>(client, |streams| {
+        with_streams::<S, B, _>(client, |streams| {
             let mut streams = streams.resolve(StreamId::current(), std::iter::empty())?;
             let stream = streams.current();
             stream.capturing().begin()?;
             checked("starting a capture", begin(stream.signal())).map_err(|refusal| {
                 stream.info_cache().capture_discard();
                 stream.capturing().abort();
-                refusal.into()
-            })
+                ServerError::from(refusal)
+            })?;
+            Ok(stream.info_cache().len())
+        })
+    }
+
+    pub fn forget_recorded_metadata<S, B>(client: &Client, cached: usize) -> Result<(), ServerError>
+    where
+        S: DeviceService + WriteScoped<Streams = MultiStream<B>>,
+        B: EventStreamBackend<Stream: DeviceStream>,
+    {
+        with_streams::<S, B, _>(client, |streams| {
+            let mut streams = streams.resolve(StreamId::current(), std::iter::empty())?;
+            let cache = streams.current().info_cache();
+            if cache.len() != cached {
+                cache.clear();
+            }
+            Ok(())
         })
     }
 
@@ -91,16 +123,16 @@ mod server {
         let newest = client.empty(1).binding();
         // Threads that have not started yet will take one of these too.
         let pool = 0..u64::from(CubeClRuntimeConfig::get().streaming.max_streams);
-        with_streams::<S, B>(client, |streams| {
+        with_streams::<S, B, _>(client, |streams| {
             pool.map(|value| StreamId { value })
                 .try_for_each(|id| streams.resolve(id, std::iter::once(&newest)).map(drop))
         })
     }
 
-    fn with_streams<S, B>(
+    fn with_streams<S, B, T: Send>(
         client: &Client,
-        work: impl FnOnce(&mut MultiStream<B>) -> Result<(), ServerError> + Send,
-    ) -> Result<(), ServerError>
+        work: impl FnOnce(&mut MultiStream<B>) -> Result<T, ServerError> + Send,
+    ) -> Result<T, ServerError>
     where
         S: DeviceService + WriteScoped<Streams = MultiStream<B>>,
         B: EventStreamBackend,

@@ -23,7 +23,7 @@ pub fn write_logprobs<F: Float, N: Size>(
     #[define(F)] _dtype: ElemType,
 ) {
     // The assembler would take 64, and spill.
-    if comptime![batch.config.cube.units == 512 && batch.config.has_entries] {
+    if comptime![batch.config.cube.units == 512] {
         limit_registers(128usize);
     }
     await_earlier_kernels();

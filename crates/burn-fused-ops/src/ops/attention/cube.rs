@@ -8,7 +8,7 @@ use super::{
 use crate::{
     ops::{
         kv_cache::{KvStores, kernel_stores},
-        quantize::{Fp8Rows, QuantizeOps},
+        quantize::Fp8Rows,
     },
     support::{
         arguments::MaybeFloat,
@@ -21,10 +21,9 @@ use burn::{
     tensor::DType,
 };
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use cubecl::client::Client;
 use fused_ops_kernels::{
-    attention::{Attention, AttentionPlan, Context, Part, merge_parts},
-    common::{Refusal, TensorView},
+    attention::{Attention, Context, Part, merge_parts},
+    common::TensorView,
     kv_cache::Store,
 };
 
@@ -33,7 +32,7 @@ impl AttentionOps for CubeBackend {
         stores: KvStores<Self>,
         inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, CubeTensor) {
-        let output = launch(&stores, inputs, None, None, decode);
+        let output = launch(&stores, inputs, None, None, None);
         (stores, output)
     }
 
@@ -41,14 +40,10 @@ impl AttentionOps for CubeBackend {
         stores: KvStores<Self>,
         inputs: AttentionInputs<Self>,
     ) -> (KvStores<Self>, Fp8Rows<Self>) {
-        let (dtype, mut quantized) = (stores.config.dtype, None);
         let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &stores.config);
-        let output = launch(&stores, inputs, None, None, |attention, client, plan| {
-            let rows = Fp8Rows::unwritten(&stores.keys, shape, dtype);
-            quantized = attention.launch_into(client, plan, &rows.blocks())?.then_some(rows);
-            Ok(())
-        });
-        (stores, quantized.unwrap_or_else(|| Self::quantize_rows(output, false)))
+        let quantized = Fp8Rows::unwritten(&stores.keys, shape, stores.config.dtype);
+        launch(&stores, inputs, None, None, Some(&quantized));
+        (stores, quantized)
     }
 
     fn attend_with(
@@ -59,7 +54,7 @@ impl AttentionOps for CubeBackend {
         let shape = output_shape(&inputs.queries.shape(), inputs.is_packed, &stores.config);
         let logs = tokens_and_heads(&shape, inputs.is_packed, &stores.config);
         let logs = packed(&inputs.queries, logs, DType::F32);
-        let output = launch(&stores, inputs, sinks.get(), Some(&logs), decode);
+        let output = launch(&stores, inputs, sinks.get(), Some(&logs), None);
         (stores, output, logs)
     }
 
@@ -126,17 +121,13 @@ fn by_heads(tensor: CubeTensor, is_packed: bool, heads: usize) -> View {
     if is_packed { View::split(tensor, heads) } else { View::heads(tensor) }
 }
 
-fn decode(attention: &Attention<'_>, client: &Client, plan: AttentionPlan) -> Result<(), Refusal> {
-    attention.launch(client, plan)
-}
-
-/// `decode` launches a batch that is not ragged.
+/// With `quantized` the result goes there, and the tensor that it returns may be incomplete.
 fn launch(
     stores: &KvStores<CubeBackend>,
     inputs: AttentionInputs<CubeBackend>,
     sinks: Option<CubeTensor>,
     log_sum_exp: Option<&CubeTensor>,
-    decode: impl FnOnce(&Attention<'_>, &Client, AttentionPlan) -> Result<(), Refusal>,
+    quantized: Option<&Fp8Rows<CubeBackend>>,
 ) -> CubeTensor {
     let AttentionInputs { queries, table, lengths, starts, is_packed, options } = inputs;
     let (cache, client) = (stores.config, &stores.keys.client);
@@ -160,11 +151,21 @@ fn launch(
         soft_cap: options.soft_cap,
     };
     let (problem, plan) = (AttentionProblem { heads, cache, is_packed, options }, options.plan);
-    ATTEND.accept(if attention.starts.is_some() {
-        plan.for_launch(&PrefillProblem(problem), tokens, client)
-            .and_then(|plan| attention.launch_ragged(client, plan))
+    let mut is_quantized = false;
+    if attention.starts.is_some() {
+        let plan = ATTEND.accept(plan.for_launch(&PrefillProblem(problem), tokens, client));
+        ATTEND.accept(attention.launch_ragged(client, plan));
     } else {
-        plan.for_launch(&problem, tokens, client).and_then(|plan| decode(&attention, client, plan))
-    });
+        let plan = ATTEND.accept(plan.for_launch(&problem, tokens, client));
+        match quantized {
+            Some(rows) => {
+                is_quantized = ATTEND.accept(attention.launch_into(client, plan, &rows.blocks()))
+            }
+            None => ATTEND.accept(attention.launch(client, plan)),
+        }
+    }
+    if let Some(rows) = quantized.filter(|_| !is_quantized) {
+        rows.write(output.tensor.clone(), false);
+    }
     output.tensor
 }

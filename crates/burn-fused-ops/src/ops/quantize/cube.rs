@@ -28,8 +28,7 @@ impl QuantizeOps for CubeBackend {
     fn quantize_rows(input: CubeTensor, gated: bool) -> Fp8Rows<Self> {
         let output =
             Fp8Rows::unwritten(&input, quantized_shape(&input.shape(), gated), input.dtype);
-        let (input, gate) = (View::matrix(input), gated.then_some(Function::Silu));
-        QUANTIZE.accept(pointwise(&input.tensor.client, &input.arg, gate, &output.blocks()));
+        output.write(input, gated);
         output
     }
 
@@ -84,6 +83,12 @@ impl Fp8Rows<CubeBackend> {
         let layout = layout_of(&shape);
         let words = packed(like, [layout.codes() / size_of::<i32>()], DType::I32);
         Self { words, scales: packed(like, [layout.scales()], DType::F32), shape, dtype }
+    }
+
+    /// As [`quantize_rows`](QuantizeOps::quantize_rows), into these.
+    pub(crate) fn write(&self, input: CubeTensor, gated: bool) {
+        let (input, gate) = (View::matrix(input), gated.then_some(Function::Silu));
+        QUANTIZE.accept(pointwise(&input.tensor.client, &input.arg, gate, &self.blocks()));
     }
 
     pub(crate) fn blocks(&self) -> Blocks {

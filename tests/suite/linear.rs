@@ -99,6 +99,7 @@ fn many_tiles_match_the_reference(device: &Device) {
     check_plans([1100, 4104, 128], false, DType::BF16, device);
     check_plans([130, 261, 4608], true, DType::BF16, device);
     check_gated_plans([300, 2 * 1000, 1216], DType::BF16, device);
+    check_gated_plans([13, 2 * 9000, 448], DType::BF16, device);
 }
 
 /// With the smallest subnormal of f16, which MI200's matrix cores would flush.

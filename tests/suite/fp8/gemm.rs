@@ -126,7 +126,11 @@ fn a_gated_layer_gives_the_codes_of_its_two_steps(device: &Device) {
 
 /// Wide enough for Hopper to take one launch, with short tiles and with tall ones.
 fn a_wide_gated_layer_does_too(device: &Device) {
-    for (tokens, dtype) in [(37, DType::BF16), (900, DType::BF16), (900, DType::F32)] {
+    for (tokens, dtype) in [3, 13, 29, 37, 900]
+        .map(|tokens| (tokens, DType::BF16))
+        .into_iter()
+        .chain([(5, DType::F32), (900, DType::F32)])
+    {
         check_gated([tokens, 28_672, 1100], false, dtype, device);
     }
 }
@@ -142,7 +146,7 @@ fn exact_product(operands: &[Operand; 2], bias: f32) -> Vec<Vec<f32>> {
 }
 
 fn every_plan_is_exact_on_small_integers(device: &Device) {
-    for shape in [[1, 1, 1], [5, 33, 2400], [259, 390, 130]] {
+    for shape in [[1, 1, 1], [13, 33, 2400], [259, 390, 130]] {
         let operands = operands(shape, Values::Exact);
         Product::new(&operands, Some(&vec![3.0; shape[1]]), device)
             .assert_each_plan_gives(&exact_product(&operands, 3.0));

@@ -13,7 +13,7 @@ use burn::tensor::{Int, Tensor};
 
 /// Under batch invariance, every step takes the plans of this many rows, and every prefill those of this
 /// many tokens.
-const PLANNED_ROWS: usize = 32;
+const PLANNED_ROWS: usize = 64;
 const PLANNED_TOKENS: usize = 1024;
 /// A row that has no token or no position, and a page that is not there.
 pub const NONE: i32 = -1;

@@ -1,6 +1,7 @@
 use super::{
     geometry::Geometry, indexing::Task, kv_range::KvRange, merge::Partials, paging::Paging,
-    score::Scoring, simt::attend_simt, split::Splitting, tensor_core::attend_on_tensor_cores,
+    prefetch::Prefetch, score::Scoring, simt::attend_simt, split::Splitting,
+    tensor_core::attend_on_tensor_cores,
 };
 use crate::{
     common::{
@@ -18,6 +19,7 @@ pub struct Extent {
     /// The loads in a slot of the cache.
     slot_stride: usize,
     splitting: Splitting,
+    prefetch: Prefetch,
 }
 
 /// Neighbouring cubes take different heads of the same range, which are adjacent in memory.
@@ -39,6 +41,7 @@ pub fn attend<F: Float, N: Size, W: Size>(
         limit_registers(128usize);
     }
     paging.prefetch();
+    extent.prefetch.start::<F, N, W>(paging, keys, values);
     await_earlier_kernels();
     let (range, stride) = (grid_row(), comptime![geometry.stride()]);
     let lanes = comptime![geometry.plane_lanes];

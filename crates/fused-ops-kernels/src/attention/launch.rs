@@ -9,6 +9,7 @@ use super::{
     },
     paging::PagingLaunch,
     plan::USUAL_FILL,
+    prefetch::Prefetch,
     ranges::Ranges,
     rows::{CHUNK, QUAD},
     score::Scoring,
@@ -128,6 +129,7 @@ impl Attention<'_> {
         let ranges = Ranges::new(self, client, plan, [head_blocks, geometry.stride()]);
         // Launched early, many long cubes would crowd onto the first processors to come free.
         let overlaps = self.queries.shape[0] * head_blocks < 2 * hardware.processors as usize;
+        let prefetch = Prefetch::arg(self, if overlaps { hardware.processors } else { 0 });
         // SAFETY: `TensorView`, `PerRow` and `Store::arg` vouch for their buffers, and `binder` for
         // their agreement. The kernel clamps each start, length, token, page and vector, and the scratch
         // has room for every range of the grid.
@@ -146,7 +148,7 @@ impl Attention<'_> {
                 ranges.partials(),
                 self.paging(),
                 Scoring::arg(self.scale, self.soft_cap),
-                ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), ranges.splitting()),
+                ExtentLaunch::new(group, kv_heads * geometry.loads_per_head(), ranges.splitting(), prefetch),
                 geometry,
                 dtype,
             ), overlaps: overlaps);

@@ -19,6 +19,7 @@ mod merge;
 mod merge_splits;
 mod paging;
 mod plan;
+mod prefetch;
 mod prefill;
 mod ranges;
 mod row_softmax;

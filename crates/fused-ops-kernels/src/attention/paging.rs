@@ -1,7 +1,10 @@
 //! Where each sequence's queries and cached tokens are.
 
 use crate::common::{
-    dependent_launch::prefetch_word, grid::grid_item, per_row::RowValues, variant::Variant,
+    dependent_launch::{peek, prefetch_word},
+    grid::grid_item,
+    per_row::RowValues,
+    variant::Variant,
 };
 use cubecl::prelude::*;
 
@@ -83,6 +86,24 @@ impl Paging {
                     + self.capacity as usize / comptime![self.page_size],
             );
         }
+    }
+
+    /// The first slot and the length of a `run` of at most `most` tokens. The sequences take turns at runs, each from
+    /// its newest token back. It [`peek`]s, so they may be any slots of the cache.
+    pub fn likely_slots(&self, run: usize, #[comptime] most: usize) -> (usize, usize) {
+        let (sequence, skipped) = (run % self.sequences, run / self.sequences * most);
+        let length = min(self.lengths.peek(sequence), self.capacity) as usize;
+        let mut first = 0usize;
+        let mut count = 0usize;
+        if skipped < min(length, self.window as usize) {
+            let (last, page_size) = (length - 1 - skipped, comptime![self.page_size]);
+            let token = last - last % page_size % most;
+            let page = peek::<i32>(&self.table, sequence * self.table_stride + token / page_size);
+            let slot = self.slot(page, token);
+            first = slot.number;
+            count = select(slot.exists, min(page_size - token % page_size, most.runtime()), 0);
+        }
+        (first, count)
     }
 
     /// For the query of `token`.

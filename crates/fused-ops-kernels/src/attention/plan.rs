@@ -23,6 +23,8 @@ const MOST_FIXED_SPLITS: usize = 16;
 const MOST_REGISTER_VALUES: usize = 64;
 /// On tensor cores, the most that a plane's head tiles times the head size may be.
 const MOST_REGISTER_COLUMNS: usize = 256;
+/// On each processor, for all the merge's lanes. Any more lanes would only scatter its loads.
+const MERGED_VALUES: usize = 1024;
 
 /// How attention is laid over the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -178,12 +180,12 @@ impl AttentionPlan {
         })
     }
 
-    /// For `tokens` queries that each take `cubes` cubes a range, and see up to `visible` tokens, a
-    /// `stride` at a time.
+    /// For `tokens` queries that each take `cubes` cubes a range, give so many `values`, and see up to `visible`
+    /// tokens, a `stride` at a time.
     pub(super) fn splits(
         self,
         hardware: &Hardware,
-        [tokens, cubes]: [usize; 2],
+        [tokens, cubes, values]: [usize; 3],
         visible: usize,
         stride: usize,
     ) -> Splits {
@@ -194,17 +196,24 @@ impl AttentionPlan {
             let ranges = tokens * (strides.div_ceil(least).clamp(1, most_fixed) - 1);
             return Splits { ranges, least, most_fixed, merge_lanes: 4 };
         };
-        let each = (hardware.processors as usize * fill / (tokens * cubes))
-            .min(strides)
-            .clamp(1, MAX_SPLITS);
-        let least = if each > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
-        let ranges =
-            if strides > least && tokens <= MOST_SPLIT_QUERIES { tokens * each } else { 0 };
-        // With one range each on average, only a sequence far longer than the others is split.
-        let merge_lanes = match each {
+        let each = |tokens: usize| {
+            (hardware.processors as usize * fill / (tokens * cubes))
+                .min(strides)
+                .clamp(1, MAX_SPLITS)
+        };
+        let least = if each(tokens) > 1 { 1 } else { SHORT_TOKENS.div_ceil(stride) };
+        let splits = strides > least && tokens <= MOST_SPLIT_QUERIES;
+        let ranges = if splits { tokens * each(tokens) } else { 0 };
+        // By the rows that warm-up has compiled for.
+        let rows = tokens.next_power_of_two();
+        let filling = hardware.processors as usize * MERGED_VALUES / (rows * values).max(1);
+        let merge_lanes = match each(rows) {
+            // With one range each on average, only a sequence far longer than the others is split.
+            1 => 4,
             2..=4 => 1,
-            17.. => 16,
-            _ => 4,
+            ranges => {
+                (1usize << filling.max(1).ilog2()).min(if ranges > 16 { 16 } else { 4 }) as u32
+            }
         };
         Splits { ranges, least, most_fixed: 0, merge_lanes }
     }

@@ -40,7 +40,8 @@ impl<'a> Ranges<'a> {
         [cubes, stride]: [usize; 2],
     ) -> Self {
         let ([tokens, heads, width], visible) = (attention.output.shape, attention.most_visible());
-        let splits = plan.splits(&Hardware::of(client), [tokens, cubes], visible, stride);
+        let splits =
+            plan.splits(&Hardware::of(client), [tokens, cubes, heads * width], visible, stride);
         let most = tokens + splits.ranges;
         let (entries, split_tokens) =
             if splits.ranges > 0 { (most * heads, tokens) } else { (1, 0) };

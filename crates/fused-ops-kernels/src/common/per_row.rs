@@ -1,6 +1,9 @@
 //! Buffers with a value for each row.
 
-use super::{dependent_launch::prefetch_word, view::whole_buffer};
+use super::{
+    dependent_launch::{peek, prefetch_word},
+    view::whole_buffer,
+};
 use cubecl::{prelude::*, server::Handle};
 
 /// A 32-bit value for each row, or one for all of them.
@@ -30,6 +33,11 @@ pub(crate) struct RowValues<T: Numeric> {
 impl<T: Numeric> RowValues<T> {
     pub fn at(&self, row: usize) -> T {
         self.values[row * self.stride]
+    }
+
+    /// As [`peek`].
+    pub fn peek(&self, row: usize) -> u32 {
+        peek::<T>(&self.values, row * self.stride)
     }
 
     /// As [`prefetch_word`], of `rows` rows.

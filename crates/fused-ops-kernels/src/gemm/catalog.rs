@@ -15,6 +15,11 @@ use crate::common::{Hardware, Mma};
 type HopperRow = ([usize; 2], [usize; 2], usize);
 
 const HOPPER_BLOCKS: &[HopperRow] = &[
+    ([32, 32], [1, 1], 0),
+    ([32, 48], [1, 1], 0),
+    ([32, 64], [1, 1], 0),
+    ([32, 112], [1, 1], 0),
+    ([32, 128], [1, 1], 0),
     ([64, 32], [1, 1], 0),
     ([64, 48], [1, 1], 0),
     ([64, 64], [1, 1], 0),
@@ -22,6 +27,7 @@ const HOPPER_BLOCKS: &[HopperRow] = &[
     ([64, 128], [1, 1], 0),
     ([128, 32], [1, 1], 0),
     ([128, 64], [1, 1], 0),
+    ([128, 112], [1, 1], 0),
     ([128, 128], [1, 1], 0),
     ([128, 128], [2, 1], 0),
     ([128, 224], [2, 1], 0),
@@ -29,6 +35,10 @@ const HOPPER_BLOCKS: &[HopperRow] = &[
     ([192, 128], [1, 2], 0),
 ];
 const HOPPER_CHUNKS: &[HopperRow] = &[
+    ([32, 32], [1, 1], 0),
+    ([32, 48], [1, 1], 0),
+    ([32, 112], [1, 1], 0),
+    ([32, 128], [1, 1], 0),
     ([64, 32], [1, 1], 0),
     ([64, 48], [1, 1], 0),
     ([64, 112], [1, 1], 0),
@@ -80,7 +90,7 @@ pub fn kernels(hardware: &Hardware, format: Format, gathers: bool) -> impl Itera
         quantizes: false,
     };
     let feeds = [Feed::Blocks, Feed::Chunks, Feed::Boxes].into_iter().zip(tables);
-    let split = Hopper { splits: true, ..of_row(Feed::Boxes, ([128, 128], [1, 1], 0)) };
+    let split = Hopper { splits: true, ..of_row(Feed::Boxes, ([128, 128], [1, 1], 128)) };
     let hopper = feeds
         .flat_map(move |(feed, rows)| rows.iter().map(move |&row| of_row(feed, row)))
         .chain((!gathers).then_some(split))

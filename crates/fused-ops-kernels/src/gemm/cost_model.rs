@@ -36,7 +36,11 @@ pub fn estimate(
         Kernel::Hopper(plan) => {
             let fetched = tall / plan.cluster[1] + wide / plan.cluster[0];
             let busy = match plan.feed {
+                Feed::Blocks if plan.is_transposed() => 70 + wide,
+                // A lone warpgroup cannot scale products while it multiplies.
+                Feed::Blocks if plan.groups() == 1 => (80 + wide * 3 / 2).max(wide * 5 / 2),
                 Feed::Blocks => 55 + (tall + wide) * 2 / 5 + tall * wide / 62,
+                Feed::Chunks if plan.is_transposed() => 70 + wide * 6 / 5,
                 Feed::Chunks => (90 + wide * 6 / 5).max(tall * wide / 40),
                 // A box that overhangs the tokens is slow to fill.
                 Feed::Boxes => tall * wide / 71 + fetched / 2 + if tokens < tall { 100 } else { 0 },
@@ -47,7 +51,7 @@ pub fn estimate(
             } else {
                 0
             };
-            (3600 + 800 * cluster + tiles, busy, 0)
+            (2900 + 1500 * cluster + tiles, busy, 0)
         }
         Kernel::Decode(plan) => (2500, (35 + 36 * plan.groups) * format.size(), 750 / plan.planes),
         Kernel::Tiles(_) => (2500, 90 + tall * wide / 10, (18 * tall).max(1250)),

@@ -99,7 +99,7 @@ impl Grouping {
         if let ComptimeOption::Some(table) = &self.table {
             let stride = comptime![if self.is_sorted { height + 1 } else { 1 }];
             let index = min(tile, self.tiles - 1) * stride;
-            group = if peeks { peek(table, index) } else { table[index] };
+            group = if peeks { peek::<u32>(table, index) } else { table[index] };
         }
         select(tile < self.tiles && group < self.count as u32, group, NONE)
     }

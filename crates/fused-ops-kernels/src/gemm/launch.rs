@@ -116,7 +116,7 @@ impl Gemm<'_> {
     pub fn launch(&self, client: &Client, plan: GemmPlan) -> Result<(), Refusal> {
         let (hardware, format) = (Hardware::of(client), self.operands.format());
         let ((rows, blocks, reach), groups) = (self.operands.extent(), self.groups.as_ref());
-        let is_gated = self.gate.is_some();
+        let (plan, is_gated) = (plan.shortened(rows[0]), self.gate.is_some());
         let dense = [rows[0], rows[1] / (1 + usize::from(is_gated))];
         let shape @ [tokens, outputs] = groups.map_or(dense, |own| [own.rows, own.outputs]);
         let pitch = Self::pitch(outputs);

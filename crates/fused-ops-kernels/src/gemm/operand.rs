@@ -9,6 +9,7 @@ use crate::common::{
     assembly::{global_address, has_ptx},
     blocks::{Blocks, CHUNK, CHUNKS, SCALE_ROWS, chunk_index},
     dependent_launch::prefetch,
+    hopper::wgmma::Operands,
     widen::{floats, floats_of_halves},
 };
 use cubecl::prelude::*;
@@ -48,6 +49,15 @@ impl Format {
 
     pub(super) fn is_scaled(self) -> bool {
         self == Self::Fp8
+    }
+
+    /// For `wgmma`.
+    pub(super) fn operands(self) -> Operands {
+        match self {
+            Self::Fp8 => Operands::Fp8,
+            Self::Halves(half) => Operands::Halves(half),
+            Self::Singles => unreachable!("no plan for Hopper takes f32"),
+        }
     }
 
     /// The values in a word.

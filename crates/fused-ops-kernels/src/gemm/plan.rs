@@ -79,11 +79,21 @@ impl GemmPlan {
     /// faster than this one and a quantiser.
     pub fn quantizing(self, hardware: &Hardware, shape: [usize; 3]) -> Option<Self> {
         let Kernel::Hopper(own) = self.0 else { return None };
-        let (tokens, cluster) = if own.groups() == 1 { (64, [1, 1]) } else { (128, [2, 1]) };
-        let wide = Self(Kernel::Hopper(Hopper { tokens, outputs: 2 * BLOCK, cluster, ..own }));
+        let (tokens, cluster) = if own.tokens <= 64 { (own.tokens, [1, 1]) } else { (128, [2, 1]) };
+        let wide = Hopper { tokens, outputs: 2 * BLOCK, cluster, ..own };
+        if own.is_transposed() && own.groups() != wide.groups() {
+            return None;
+        }
+        let wide = Self(Kernel::Hopper(wide));
         let time = |plan: Self| estimate(plan, hardware, (shape, Format::Fp8));
         let is_faster = time(wide) <= time(self) + quantizer_time(hardware, shape[0] * shape[1]);
         (shape[1].is_multiple_of(2) && wide.quantizes(shape[1] / 2) && is_faster).then_some(wide)
+    }
+
+    /// As a launch on so many `tokens` runs it.
+    pub(super) fn shortened(self, tokens: usize) -> Self {
+        let Kernel::Hopper(own) = self.0 else { return self };
+        Self(Kernel::Hopper(own.shortened(tokens)))
     }
 
     /// The cubes of a cluster, along the tokens and along the outputs.
@@ -215,6 +225,25 @@ mod tests {
             let names: std::collections::BTreeSet<_> =
                 plans.iter().map(|p| p.to_string()).collect();
             assert_eq!(names.len(), plans.len());
+        }
+    }
+
+    #[test]
+    fn a_step_gates_and_quantizes_in_one_launch_with_the_same_sums() {
+        let [hopper, ..] = Hardware::samples();
+        for tokens in [1, 16, 64, 4096] {
+            let shape = [tokens, 28_672, 4096];
+            let plans = GemmPlan::legal(&hopper, (shape, Format::Fp8));
+            assert!(plans[0].quantizing(&hopper, shape).is_some(), "{tokens}: {}", plans[0]);
+            // Those who take turns each have a partial sum.
+            let parts = |plan: GemmPlan| match plan.0 {
+                Kernel::Hopper(own) if own.is_transposed() => own.groups(),
+                _ => 1,
+            };
+            for plan in plans {
+                let wide = plan.quantizing(&hopper, shape);
+                assert!(wide.is_none_or(|wide| parts(wide) == parts(plan)), "{plan}");
+            }
         }
     }
 

@@ -30,6 +30,9 @@ pub struct Tiling {
     outputs: usize,
     #[cube(comptime)]
     pub is_gated: bool,
+    /// Whether one short tile has all the tokens, or is likely to have a group's.
+    #[cube(comptime)]
+    pub reads_weights_once: bool,
     #[cube(comptime)]
     _variant: Variant,
 }
@@ -67,6 +70,7 @@ impl Tiling {
             tall,
             wide,
             is_gated,
+            tall <= SHORT_TOKENS && (groups.is_some() || down == 1),
             Groups::variant(groups),
         );
         (tiling, down * across)
@@ -85,9 +89,9 @@ impl Tiling {
         Origin { token: row * self.tokens, output: within / height * self.outputs }
     }
 
-    /// For copies of the weights. Short tiles are chosen where one has all their tokens.
+    /// For prefetches of the weights.
     pub fn weights_policy(&self) -> u64 {
-        eviction_policy(comptime![self.tokens <= SHORT_TOKENS].runtime())
+        eviction_policy(comptime![self.reads_weights_once].runtime())
     }
 
     /// The weights' row for a column of a tile of `width` from `output` on, if the tile's first half is gates

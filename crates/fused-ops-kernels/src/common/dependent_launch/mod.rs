@@ -51,8 +51,8 @@ fn wait() -> u32 {
 /// A word that an earlier kernel may have yet to write, so it serves only to choose what to [`prefetch`]. It
 /// leaves nothing in the L1 cache.
 #[cube]
-pub fn peek(words: &[u32], index: usize) -> u32 {
-    load_relaxed(global_address(words) + index as u64 * 4)
+pub fn peek<T: Numeric>(words: &[T], index: usize) -> u32 {
+    load_relaxed(global_address::<T>(words) + index as u64 * 4)
 }
 
 #[cube]

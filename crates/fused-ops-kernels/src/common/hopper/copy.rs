@@ -6,6 +6,9 @@ use cubecl::{intrinsic, prelude::*};
 /// One lane arrives at `barrier`, has it wait for `expected` bytes, and starts a TMA bulk copy of
 /// `bytes`, which may be 0. In a cluster the copy is multicast to each cube in the mask `cubes`. The
 /// whole plane must call.
+///
+/// What `is_read_once` leaves the L2 cache first. Other copies take no cache hint, since even the default one slows
+/// the reads of lines that many cubes want at once.
 #[cube]
 #[allow(clippy::too_many_arguments, reason = "the instruction's own")]
 pub fn bulk(
@@ -15,19 +18,21 @@ pub fn bulk(
     barrier: u32,
     expected: u32,
     cubes: u32,
-    policy: u64,
+    #[comptime] is_read_once: bool,
     #[comptime] multicasts: bool,
 ) {
     intrinsic!(|scope| {
         let (kind, mask) = if multicasts { (".multicast::cluster", ", cubes") } else { ("", "") };
+        let (hint, policy) = if is_read_once { (".L2::cache_hint", ", policy") } else { ("", "") };
         let text = format!(
-            ".reg .pred leads, copies; .reg .b16 cubes; elect.sync _|leads, -1;
+            ".reg .pred leads, copies; .reg .b16 cubes; .reg .b64 policy; elect.sync _|leads, -1;
              setp.ne.and.u32 copies, $bytes, 0, leads; cvt.u16.u32 cubes, $cubes;
+             createpolicy.fractional.L2::evict_first.b64 policy, 1.0;
              @leads mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $expected;
-             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}.L2::cache_hint
-                 [$target], [$source], $bytes, [$barrier]{mask}, $policy;"
+             @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{kind}{hint}
+                 [$target], [$source], $bytes, [$barrier]{mask}{policy};"
         );
-        ptx!(scope, text, target, source, bytes, barrier, expected, cubes, policy).emit()
+        ptx!(scope, text, target, source, bytes, barrier, expected, cubes).emit()
     })
 }
 
@@ -36,8 +41,19 @@ pub fn bulk(
 /// instruction.
 #[cube]
 pub fn chunk(target: u32, source: u64, valid: u32) {
+    copy_chunk(target, source, valid, ".L2::128B");
+}
+
+/// The same with no prefetch of the rest of the line, which is faster where all of a long row is copied at once.
+#[cube]
+pub fn chunk_of_row(target: u32, source: u64, valid: u32) {
+    copy_chunk(target, source, valid, "");
+}
+
+#[cube]
+fn copy_chunk(target: u32, source: u64, valid: u32, #[comptime] prefetch: &str) {
     intrinsic!(|scope| {
-        let text = "cp.async.cg.shared.global.L2::128B [$target], [$source], 16, $valid;";
+        let text = format!("cp.async.cg.shared.global{prefetch} [$target], [$source], 16, $valid;");
         ptx!(scope, text, target, source, valid).emit()
     })
 }

@@ -63,8 +63,8 @@ pub fn produce(
                     let bytes = (min(weights.rows - start, rows.runtime()) * BLOCK) as u32;
                     let source = global_address(&weights.codes)
                         + (block * weights.rows + start) as u64 * BLOCK as u64;
-                    let policy = tiling.weights_policy();
-                    copy::bulk(target, source, bytes, full, bytes, 0u32, policy, false);
+                    let is_read_once = comptime![tiling.reads_weights_once];
+                    copy::bulk(target, source, bytes, full, bytes, 0u32, is_read_once, false);
                 }
             }
             tokens.copy(stage, activations, block);

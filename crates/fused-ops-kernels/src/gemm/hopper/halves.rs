@@ -9,7 +9,7 @@ use crate::{
             barrier, copy,
             pipeline::Cursor,
             tensor_map::{self, MAP_BYTES, Matrix},
-            wgmma::{self, Accumulators, Operands, STEP_OFFSET, STEPS},
+            wgmma::{self, Accumulators, STEP_OFFSET, STEPS},
         },
     },
     gemm::{Format, operand::Operand, tiling::Tiling},
@@ -172,10 +172,7 @@ pub fn sum_tile(
     #[comptime] format: Format,
     #[comptime] plan: Hopper,
 ) {
-    let operands = comptime![match format {
-        Format::Halves(half) => Operands::Halves(half),
-        _ => unreachable!("the plan is for 16-bit floats"),
-    }];
+    let operands = comptime![format.operands()];
     let (mut previous, mut block) = (Cursor::start(), 0usize);
     sums.pin();
     loop {

@@ -1,4 +1,6 @@
-use super::{consumer::*, gathered, halves, ring::*, scaled, schedule::*, shape::*, split::*};
+use super::{
+    consumer::*, gathered, halves, ring::*, scaled, schedule::*, shape::*, split::*, transposed,
+};
 use crate::{
     common::{
         assembly::opaque,
@@ -68,7 +70,13 @@ pub fn hopper_gemm<O: Float>(
             ComptimeOption::Some(grouping) => {
                 consume_gathered::<O>(epilogue, &ring, tiling, grouping, plane, format, plan)
             }
-            ComptimeOption::None => consume::<O>(epilogue, &ring, tiling, plane, format, plan),
+            ComptimeOption::None => {
+                if comptime![plan.is_transposed()] {
+                    transposed::consume::<O>(epilogue, &ring, tiling, plane, format, plan)
+                } else {
+                    consume::<O>(epilogue, &ring, tiling, plane, format, plan)
+                }
+            }
         }
         if comptime![plan.staged > 0] {
             await_stores(true);

@@ -4,7 +4,7 @@
 //! issues the copies that fill a ring buffer of stages, a block each, and gives most of its
 //! registers to the consumers. Those multiply: while one scales its last products, another has the
 //! tensor cores. The cubes of a cluster have neighbouring tiles, and each multicasts its part of a
-//! shared operand to all of them.
+//! shared operand to all of them. A few tokens have a consumer of their own, in `transposed`.
 
 mod consumer;
 mod gathered;
@@ -16,6 +16,7 @@ mod schedule;
 mod shape;
 mod split;
 mod store;
+mod transposed;
 
 pub use kernel::hopper_gemm;
 pub use shape::{Feed, Hopper};

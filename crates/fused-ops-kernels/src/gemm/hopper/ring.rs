@@ -39,7 +39,7 @@ impl Ring {
             base + comptime![plan.offsets()[3] as u32],
             comptime![plan.stages()],
             comptime![plan.arrivals()],
-            comptime![4 * plan.groups()],
+            comptime![plan.readers()],
             comptime![plan.cluster_cubes()],
         );
         if comptime![plan.cluster_cubes() > 1] {

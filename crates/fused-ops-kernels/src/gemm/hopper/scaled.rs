@@ -4,8 +4,8 @@
 use super::{ring::*, schedule::*, shape::*};
 use crate::{
     common::{
-        assembly::{eviction_policy, global_address, load_shared},
-        blocks::{BLOCK, SCALE_ROWS},
+        assembly::{global_address, load_shared},
+        blocks::{BLOCK, CHUNK, SCALE_ROWS},
         hopper::{
             barrier, copy,
             pipeline::Cursor,
@@ -26,12 +26,24 @@ pub fn produce(
     plane: u32,
     #[comptime] plan: Hopper,
 ) {
-    if plane < 3 {
-        copy_in_bulk(activations, weights, ring, tiling, plane, plan);
-    } else if UNIT_POS % 32 < comptime![plan.weight_scales() as u32] {
-        let mut cursor = Cursor::start();
+    if plane == 3 {
+        copy_weight_scales(weights, ring, tiling, plan);
+    } else if plane == 2 {
+        copy_token_scales(activations, ring, tiling, plan);
+    } else if plane == 1 {
+        copy_codes(weights, ring, tiling, true, plan);
+    } else {
+        copy_codes(activations, ring, tiling, false, plan);
+    }
+    copy::await_chunks();
+}
+
+#[cube]
+fn copy_weight_scales(weights: &Operand, ring: &Ring, tiling: &Tiling, #[comptime] plan: Hopper) {
+    let (mut cursor, number) = (Cursor::start(), UNIT_POS as usize % 32);
+    if number < comptime![plan.weight_scales()] {
         for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
-            let (origin, number) = (own_origin(tiling, tile, plan), UNIT_POS as usize % 32);
+            let origin = own_origin(tiling, tile, plan);
             let index = scale_index(weights, tiling, 0usize, origin.output, number, plan);
             for block in 0..tiling.blocks {
                 ring.pipeline.wait_empty(&cursor);
@@ -41,7 +53,38 @@ pub fn produce(
                 ring.pipeline.advance(&mut cursor);
             }
         }
-        copy::await_chunks();
+    }
+}
+
+/// A bulk copy of so few bytes would hold up those of the codes.
+#[cube]
+fn copy_token_scales(
+    activations: &Operand,
+    ring: &Ring,
+    tiling: &Tiling,
+    #[comptime] plan: Hopper,
+) {
+    let (mut cursor, lane) = (Cursor::start(), UNIT_POS as usize % 32);
+    if lane < comptime![plan.scale_lanes()] {
+        for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
+            let origin = own_origin(tiling, tile, plan);
+            let held = held_tokens(activations.pitch, origin, plan);
+            for block in 0..tiling.blocks {
+                let first = block * activations.pitch + origin.token;
+                let source = global_address(&activations.scales) + first as u64 * 4;
+                ring.pipeline.wait_empty(&cursor);
+                #[unroll]
+                for step in 0..comptime![plan.tokens.div_ceil(4 * plan.scale_lanes())] {
+                    let offset = (step * 32 + lane) * CHUNK;
+                    if offset < held * 4 {
+                        let target = ring.scales(&cursor) + offset as u32;
+                        copy::chunk(target, source + offset as u64, CHUNK as u32);
+                    }
+                }
+                copy::arrive_after_chunks(ring.pipeline.full_barrier(&cursor));
+                ring.pipeline.advance(&mut cursor);
+            }
+        }
     }
 }
 
@@ -66,88 +109,54 @@ pub fn copy_scale(target: u32, operand: &Operand, block: usize, index: usize) {
     copy::word(target, source);
 }
 
+/// A tile takes a run of each block's rows, in bulk.
 #[cube]
-fn copy_in_bulk(
-    activations: &Operand,
-    weights: &Operand,
+fn copy_codes(
+    operand: &Operand,
     ring: &Ring,
     tiling: &Tiling,
-    plane: u32,
+    #[comptime] is_weights: bool,
     #[comptime] plan: Hopper,
 ) {
-    let (is_weights, is_scales) = (plane == 1, plane == 2);
-    let array =
-        if is_weights { Source::of(weights, false) } else { Source::of(activations, is_scales) };
-
-    // A tile takes a run of each block's items. A cube fetches all its own scales.
     let (tokens, outputs) = (comptime![plan.tokens], comptime![plan.outputs]);
-    let (of_codes, copies) = (Share::of(is_weights, plan), comptime![plan.weight_copies()]);
-    let run = select(is_weights, comptime![outputs / copies], tokens);
-    let share = select(is_scales, run, of_codes.rows / select(is_weights, copies, 1));
-    let skipped = select(is_scales, 0, of_codes.skipped);
-    let own = 1u32 << (CUBE_POS_X % comptime![plan.cluster_cubes() as u32]);
-    let cubes = select(is_scales, own, of_codes.cubes);
-    let offset = (select(is_weights, tokens, 0) + skipped) as u32 * array.item_bytes;
-    let policy = select(is_weights, tiling.weights_policy(), eviction_policy(false));
+    let copies = comptime![if is_weights { plan.weight_copies() } else { 1 }];
+    let (share, rows) = (Share::of(is_weights.runtime(), plan), operand.rows);
+    let run = comptime![if is_weights { outputs / copies } else { tokens }];
+    let offset = ((comptime![if is_weights { tokens } else { 0 }] + share.skipped) * BLOCK) as u32;
+    let is_read_once = comptime![tiling.reads_weights_once];
 
     let mut cursor = Cursor::start();
     for tile in range_stepped(first_tile(plan), tiling.tiles, tile_step(plan)) {
         let origin = own_origin(tiling, tile, plan);
-        let row = tiling.weight_row(origin.output, 0usize, outputs);
-        let first = select(is_weights, row, origin.token);
-        let own_row = tiling.weight_row(origin.output, skipped, outputs);
-        // Items past the edge are not fetched. What the stage holds there reaches no stored sum. A gated tile
+        let mut first = origin.token;
+        let mut own_first = origin.token + share.skipped;
+        if is_weights {
+            first = tiling.weight_row(origin.output, 0usize, outputs);
+            own_first = tiling.weight_row(origin.output, share.skipped, outputs);
+        }
+        // Rows past the edge are not fetched. What the stage holds there reaches no stored sum. A gated tile
         // has none.
-        let start = min(select(is_weights, own_row, first + skipped), array.len);
-        let expected = min(array.len - min(first, array.len), run) as u32 * array.item_bytes;
-        let bytes = min(array.len - start, share) as u32 * array.item_bytes;
-        let mut source = array.address + start as u64 * array.item_bytes as u64;
-        for _ in 0..tiling.blocks {
-            let target = select(is_scales, ring.scales(&cursor), ring.codes(&cursor)) + offset;
+        let start = min(own_first, rows);
+        let expected = (min(rows - min(first, rows), run.runtime()) * BLOCK) as u32;
+        let bytes = (min(rows - start, share.rows / copies) * BLOCK) as u32;
+        for block in 0..tiling.blocks {
+            let source =
+                global_address(&operand.codes) + (block * rows + start) as u64 * BLOCK as u64;
             ring.pipeline.wait_empty(&cursor);
-            // The stage's previous scales were read by ordinary loads, so they need a proxy fence.
-            // Codes need none, as `wgmma` reads them through the async proxy, like the copies. Nor
-            // does a load after a copy, whose completion acts as one.
-            if is_scales {
-                barrier::fence_async_proxy();
-            }
             #[unroll]
             for part in 0..copies {
-                if comptime![part == 0].runtime() || is_weights {
-                    copy::bulk(
-                        target + part as u32 * bytes,
-                        source + (part * tiling.half) as u64 * BLOCK as u64,
-                        bytes,
-                        ring.pipeline.full_barrier(&cursor),
-                        expected,
-                        cubes,
-                        policy,
-                        comptime![plan.cluster_cubes() > 1],
-                    );
-                }
+                copy::bulk(
+                    ring.codes(&cursor) + offset + part as u32 * bytes,
+                    source + (part * tiling.half) as u64 * BLOCK as u64,
+                    bytes,
+                    ring.pipeline.full_barrier(&cursor),
+                    expected,
+                    share.cubes,
+                    comptime![is_weights && is_read_once],
+                    comptime![plan.cluster_cubes() > 1],
+                );
             }
             ring.pipeline.advance(&mut cursor);
-            source += array.len as u64 * array.item_bytes as u64;
-        }
-    }
-}
-
-/// An operand's rows of codes or its scales, as `[blocks, len]` items.
-#[derive(CubeType, CubeTypeMut)]
-struct Source {
-    address: u64,
-    len: usize,
-    item_bytes: u32,
-}
-
-#[cube]
-impl Source {
-    fn of(operand: &Operand, is_scales: bool) -> Source {
-        let (codes, scales) = (global_address(&operand.codes), global_address(&operand.scales));
-        Source {
-            address: select(is_scales, scales, codes),
-            len: select(is_scales, operand.pitch, operand.rows),
-            item_bytes: select(is_scales, 4u32, BLOCK as u32),
         }
     }
 }

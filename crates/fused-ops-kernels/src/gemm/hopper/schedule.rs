@@ -40,6 +40,12 @@ pub fn own_origin(tiling: &Tiling, tile: usize, #[comptime] plan: Hopper) -> Ori
     }
 }
 
+/// Of all `tokens`, those in the tile.
+#[cube]
+pub fn held_tokens(tokens: usize, origin: Origin, #[comptime] plan: Hopper) -> usize {
+    min(tokens - min(origin.token, tokens), comptime![plan.tokens].runtime())
+}
+
 /// The rows of an operand's tile that this cube fetches. It multicasts them to each cube that has the
 /// same tile. The weights' may take two copies.
 #[derive(CubeType)]

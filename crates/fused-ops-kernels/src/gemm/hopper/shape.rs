@@ -16,6 +16,8 @@ pub const PRODUCER_PLANES: usize = 4;
 const PASS_OUTPUTS: usize = 128;
 /// What a cube may have on any Hopper chip.
 const SHARED_BYTES: usize = 227 << 10;
+/// For the stages of a decode step's tile. That keeps memory busy, and leaves room for the next kernel to start.
+const SHORT_RING_BYTES: usize = 150 << 10;
 
 /// How stages are filled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,7 +32,7 @@ pub enum Feed {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Hopper {
-    /// Whole warpgroups.
+    /// Whole warpgroups, or else a smaller multiple of 8, which makes the tile [transposed](Self::is_transposed).
     pub tokens: usize,
     /// A multiple of 16. It is one of 32 if it is over 128, or if the plan gathers.
     pub outputs: usize,
@@ -54,7 +56,40 @@ pub struct Hopper {
 impl Hopper {
     /// The consumer warpgroups.
     pub fn groups(self) -> usize {
-        self.tokens / GROUP_ROWS
+        match self.is_transposed() {
+            // One narrow block is too little work to hide the instructions' latency.
+            true if self.slices() == 1 => 4,
+            true => 2,
+            false => self.tokens / GROUP_ROWS,
+        }
+    }
+
+    /// Whether the weights are the instruction's left operand. The consumers then take turns at the stages.
+    pub fn is_transposed(self) -> bool {
+        self.tokens < GROUP_ROWS
+    }
+
+    /// For a launch on so many `tokens`. A transposed tile needs no more than those, and has the same sums with fewer.
+    pub fn shortened(self, tokens: usize) -> Self {
+        let most =
+            if self.is_transposed() { tokens.next_power_of_two().max(8) } else { self.tokens };
+        Self { tokens: self.tokens.min(most), ..self }
+    }
+
+    /// The consumer planes that read each stage.
+    pub(super) fn readers(self) -> usize {
+        self.tokens.max(GROUP_ROWS) / PLANE_TOKENS
+    }
+
+    /// The instructions that cover a transposed tile's outputs. The last may read past them, into sums that are
+    /// not stored.
+    pub(super) fn slices(self) -> usize {
+        self.outputs.div_ceil(GROUP_ROWS)
+    }
+
+    /// The lanes that copy the tokens' scales, four at a time.
+    pub(super) fn scale_lanes(self) -> usize {
+        (self.tokens / 4).min(32)
     }
 
     pub fn units(self) -> usize {
@@ -112,7 +147,9 @@ impl Hopper {
         match (self.feed, self.gathers) {
             (Feed::Chunks, true) => GROUP_UNITS,
             (_, true) => GROUP_UNITS + self.weight_copies(),
-            (Feed::Blocks, false) => 2 + self.weight_copies() + self.weight_scales(),
+            (Feed::Blocks, false) => {
+                1 + self.scale_lanes() + self.weight_copies() + self.weight_scales()
+            }
             (Feed::Chunks, false) => 32,
             (Feed::Boxes, false) => 1 + self.weight_copies(),
         }
@@ -131,13 +168,34 @@ impl Hopper {
 
     /// A token's staged outputs, with padding that avoids bank conflicts.
     pub(super) fn staged_pitch(self) -> usize {
-        if self.staged > 0 { 2 * self.staged + CHUNK } else { 0 }
+        match (self.is_transposed(), self.staged) {
+            (true, _) => self.outputs * size_of::<f32>() + CHUNK,
+            (false, 0) => 0,
+            (false, staged) => 2 * staged + CHUNK,
+        }
+    }
+
+    /// Each consumer of a transposed tile stages all its tokens. This follows the last stage, so it also has room for
+    /// what the last slice reads past that.
+    fn staging_bytes(self) -> usize {
+        let overread =
+            if self.is_transposed() { self.slices() * GROUP_ROWS - self.outputs } else { 0 };
+        (self.tokens.min(GROUP_ROWS) * self.groups() * self.staged_pitch()).max(overread * BLOCK)
     }
 
     pub(super) fn stages(self) -> usize {
-        let rest = self.map_bytes() + self.tokens * self.staged_pitch();
+        let rest = self.map_bytes() + self.staging_bytes();
         let stage = self.code_bytes() + self.scale_bytes() + BARRIER_BYTES;
-        (SHARED_BYTES - rest) / stage
+        let is_short = self.tokens <= GROUP_ROWS && !self.gathers;
+        let room = if is_short { SHORT_RING_BYTES } else { SHARED_BYTES };
+        let most = room.min(SHARED_BYTES - rest) / stage;
+        // Parity tells only neighbouring phases apart, so those who take turns must each keep to their own stages.
+        let turns = match self.feed {
+            _ if !self.is_transposed() => 1,
+            Feed::Chunks => PRODUCER_PLANES,
+            _ => self.groups(),
+        };
+        most / turns * turns
     }
 
     /// Where these start, after all stages' codes: the drafts of tensor maps, the staged outputs, the
@@ -148,7 +206,7 @@ impl Hopper {
         [
             stages * self.code_bytes(),
             self.map_bytes(),
-            self.tokens * self.staged_pitch(),
+            self.staging_bytes(),
             stages * self.scale_bytes(),
             stages * BARRIER_BYTES,
         ]
@@ -161,7 +219,7 @@ impl Hopper {
     /// The registers of a producer unit and of a consumer unit, if an even share is too few for the
     /// consumer. Together they are at most what the cube starts with.
     pub(super) fn registers(self) -> Option<[usize; 2]> {
-        match self.groups() {
+        match self.tokens / GROUP_ROWS {
             3 => Some([32, 160]),
             2 if self.outputs > 128 => Some([40, 232]),
             _ => None,

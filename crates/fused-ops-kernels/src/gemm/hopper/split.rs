@@ -3,7 +3,8 @@
 
 use super::{ring::Ring, schedule::split_rank, shape::Hopper};
 use crate::common::{
-    assembly::load_shared,
+    assembly::load_shared_words,
+    blocks::CHUNK,
     extension::ptx::ptx,
     hopper::{
         barrier::sync_cluster,
@@ -22,20 +23,30 @@ pub fn keeps_sums(plane: u32, #[comptime] plan: Hopper) -> bool {
 /// and every producer must call [`await_reduction`].
 #[cube]
 pub fn reduce(sums: &mut Accumulators, ring: &Ring, plane: u32, #[comptime] plan: Hopper) {
-    let (own, keeps) = (ring.base + UNIT_POS % GROUP_UNITS as u32 * 4, keeps_sums(plane, plan));
+    let own = ring.base + UNIT_POS % GROUP_UNITS as u32 * CHUNK as u32;
+    let (keeps, chunks) = (keeps_sums(plane, plan), comptime![sums.count / 4]);
     sync_cluster();
     if !keeps {
         let remote = in_cube(own, plane / 4);
         #[unroll]
-        for index in 0..comptime![sums.count] {
-            store_remote(remote + comptime![(index * GROUP_UNITS * 4) as u32], sums.values[index]);
+        for chunk in 0..chunks {
+            let mut words = Vector::<u32, Const<4>>::empty();
+            #[unroll]
+            for index in 0..4usize {
+                words.insert(index, u32::reinterpret(sums.values[chunk * 4 + index]));
+            }
+            store_remote(remote + comptime![(chunk * GROUP_UNITS * CHUNK) as u32], words);
         }
     }
     sync_cluster();
     if keeps {
         #[unroll]
-        for index in 0..comptime![sums.count] {
-            sums.values[index] += load_shared(own + comptime![(index * GROUP_UNITS * 4) as u32]);
+        for chunk in 0..chunks {
+            let words = load_shared_words(own + comptime![(chunk * GROUP_UNITS * CHUNK) as u32]);
+            #[unroll]
+            for index in 0..4usize {
+                sums.values[chunk * 4 + index] += f32::reinterpret(*words.index(index));
+            }
         }
     }
 }
@@ -54,8 +65,8 @@ fn in_cube(address: u32, rank: u32) -> u32 {
 }
 
 #[cube]
-fn store_remote(address: u32, value: f32) {
+fn store_remote(address: u32, words: Vector<u32, Const<4>>) {
     intrinsic!(|scope| {
-        ptx!(scope, "st.shared::cluster.f32 [$address], $value;", address, value).emit()
+        ptx!(scope, "st.shared::cluster.v4.b32 [$address], $words;", address, words).emit()
     })
 }

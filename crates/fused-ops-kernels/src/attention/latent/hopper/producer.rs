@@ -76,7 +76,7 @@ fn copy_row(
     let source = source + (start + chunk) as u64 * CHUNK_BYTES as u64;
     #[unroll]
     for panel in 0..PANELS {
-        copy::chunk(
+        copy::chunk_of_row(
             target + comptime![(panel * rows * ROW_BYTES) as u32],
             source + comptime![(panel * ROW_BYTES) as u64],
             select(exists, CHUNK_BYTES as u32, 0),

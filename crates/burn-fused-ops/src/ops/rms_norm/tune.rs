@@ -41,8 +41,11 @@ impl Problem for NormProblem {
     fn harness(&self, _: usize, device: &Device) -> Result<Harness, Error> {
         let Self { width, dtype, weight_dtype, options } = *self;
         let weight = Scratch::new(weight_dtype, device).floats([width]);
-        Ok(Harness::on_scratch(Scratch::new(dtype, device), width, move |input, plan, _| {
-            rms_norm(input, weight.clone(), options.with_plan(plan))
+        let scratch = Scratch::new(dtype, device);
+        // Nearly all of a model's norms have a residual, and their time depends more on the plan.
+        Ok(Harness::on_scratch(scratch.clone(), width, move |input, plan, _| {
+            let residual = scratch.floats(input.dims());
+            add_rms_norm(input, residual, weight.clone(), options.with_plan(plan)).output
         }))
     }
 }

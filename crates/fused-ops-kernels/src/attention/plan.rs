@@ -211,9 +211,8 @@ impl AttentionPlan {
             // With one range each on average, only a sequence far longer than the others is split.
             1 => 4,
             2..=4 => 1,
-            ranges => {
-                (1usize << filling.max(1).ilog2()).min(if ranges > 16 { 16 } else { 4 }) as u32
-            }
+            5..=16 => 4,
+            _ => 1 << filling.clamp(1, 16).ilog2(),
         };
         Splits { ranges, least, most_fixed: 0, merge_lanes }
     }

@@ -23,7 +23,7 @@ const MOST_FIXED_SPLITS: usize = 16;
 const MOST_REGISTER_VALUES: usize = 64;
 /// On tensor cores, the most that a plane's head tiles times the head size may be.
 const MOST_REGISTER_COLUMNS: usize = 256;
-/// On each processor, for all the merge's lanes. Any more lanes would only scatter its loads.
+/// Those that a cube of the merge has in its lanes. Once such cubes fill the device, more lanes only scatter its loads.
 const MERGED_VALUES: usize = 1024;
 
 /// How attention is laid over the device.
@@ -206,13 +206,19 @@ impl AttentionPlan {
         let ranges = if splits { tokens * each(tokens) } else { 0 };
         // By the rows that warm-up has compiled for.
         let rows = tokens.next_power_of_two();
-        let filling = hardware.processors as usize * MERGED_VALUES / (rows * values).max(1);
+        // The lanes that give each processor so many `cubes`.
+        let filling = |cubes: usize, most: usize| {
+            let room =
+                hardware.processors as usize * MERGED_VALUES * cubes / (rows * values).max(1);
+            1 << room.clamp(1, most).ilog2()
+        };
         let merge_lanes = match each(rows) {
             // With one range each on average, only a sequence far longer than the others is split.
             1 => 4,
             2..=4 => 1,
-            5..=16 => 4,
-            _ => 1 << filling.clamp(1, 16).ilog2(),
+            // With so few, a lane's latency counts for more.
+            5..=16 => filling(8, 8),
+            _ => filling(1, 16),
         };
         Splits { ranges, least, most_fixed: 0, merge_lanes }
     }

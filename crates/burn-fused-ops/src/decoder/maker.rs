@@ -12,8 +12,8 @@ use crate::{
 use burn::tensor::{Int, Tensor};
 
 /// Under batch invariance, every step takes the plans of this many rows, and every prefill those of this
-/// many tokens.
-const PLANNED_ROWS: usize = 64;
+/// many tokens. With fewer rows, Hopper's GEMM plans are slow on 64; with 64, they are slow on one.
+const PLANNED_ROWS: usize = 48;
 const PLANNED_TOKENS: usize = 1024;
 /// A row that has no token or no position, and a page that is not there.
 pub const NONE: i32 = -1;

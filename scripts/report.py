@@ -200,6 +200,7 @@ def tables() -> dict[str, list[str]]:
         "prefill": (cases("prefill .*"), compared),
         "mla": (cases("mla .*"), compared | shared),
         "moe": (cases("moe .*"), compared | shared),
+        "verify": (cases("verify .*"), compared),
         "speculative": (steps, {"Plain": ours} | cost_of("With 4 drafts", "speculative")),
         "invariant": (
             steps + cases("prompt .* 4096"),

@@ -28,9 +28,8 @@ pub struct Prefetch {
 impl Prefetch {
     /// For so many `processors`. It asks for nothing with none.
     pub fn arg(attention: &Attention, processors: u32) -> PrefetchLaunch {
-        let [key_bytes, value_bytes] = attention.stores.each_ref().map(|store| {
-            store.width * if store.fp8_scale.is_some() { 1 } else { attention.queries.dtype.size() }
-        });
+        let [key_bytes, value_bytes] =
+            attention.stores.each_ref().map(|store| store.row_bytes(attention.queries.dtype));
         let fits = attention.context != Context::Queries
             && attention.table.rows() > 0
             && key_bytes == value_bytes

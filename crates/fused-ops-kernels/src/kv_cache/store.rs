@@ -27,6 +27,11 @@ impl Store {
         self.rows * self.width
     }
 
+    /// Where `dtype` is what is written.
+    pub(crate) fn row_bytes(&self, dtype: ElemType) -> usize {
+        self.width * if self.fp8_scale.is_some() { 1 } else { dtype.size() }
+    }
+
     /// The words in a vector of FP8 codes.
     pub(crate) fn word_vector(vector: usize) -> usize {
         vector.div_ceil(WORD)
@@ -51,7 +56,7 @@ impl Store {
         vector: usize,
         is_raw: bool,
     ) -> StoreViewLaunch<F, N, W> {
-        let bytes = self.elements() * if self.fp8_scale.is_some() { 1 } else { dtype.size() };
+        let bytes = self.rows * self.row_bytes(dtype);
         let fits = bytes.next_multiple_of(WORD) as u64 <= self.handle.size_in_used();
         assert!(fits && self.width == width, "{self:?} cannot hold rows of {width}");
         let words = || whole_buffer(&self.handle, WORD);
